@@ -1,0 +1,70 @@
+// Package wire frames the small records that Cairn stores or sends: heads,
+// manifests and messages.
+//
+//	magic (8 bytes) | version (2, big-endian) | CBOR body | XXH3-64 of all before it (8, big-endian)
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/fxamacker/cbor/v2"
+	"github.com/zeebo/xxh3"
+
+	"github.com/cairn-state/cairn/ref"
+)
+
+const (
+	magicSize    = 8
+	headerSize   = magicSize + 2
+	checksumSize = 8
+
+	// MaxSize limits one record.
+	MaxSize = 256 << 20
+)
+
+// The options are constant and valid, so these cannot fail.
+var (
+	encoder, _ = cbor.EncOptions{Sort: cbor.SortCoreDeterministic, Time: cbor.TimeRFC3339Nano}.EncMode()
+	decoder, _ = cbor.DecOptions{MaxArrayElements: math.MaxInt32, UTF8: cbor.UTF8DecodeInvalid}.DecMode()
+)
+
+// Format is one kind of record, whose body is a T.
+type Format[T any] struct {
+	// Magic is eight bytes long.
+	Magic   string
+	Version uint16
+}
+
+// Encode frames value.
+func (f Format[T]) Encode(value *T) ([]byte, error) {
+	body, err := encoder.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	size := headerSize + len(body) + checksumSize
+	if size > MaxSize {
+		return nil, fmt.Errorf("a %s record of %d bytes is over the limit of %d", f.Magic, size, MaxSize)
+	}
+	record := append(make([]byte, 0, size), f.Magic...)
+	record = append(binary.BigEndian.AppendUint16(record, f.Version), body...)
+	return binary.BigEndian.AppendUint64(record, xxh3.Hash(record)), nil
+}
+
+// Decode checks the frame and fills value, which does not alias record.
+func (f Format[T]) Decode(record []byte, value *T) error {
+	if len(record) < headerSize+checksumSize || string(record[:magicSize]) != f.Magic {
+		return fmt.Errorf("not a %s record", f.Magic)
+	}
+	end := len(record) - checksumSize
+	if xxh3.Hash(record[:end]) != binary.BigEndian.Uint64(record[end:]) {
+		return errors.New("checksum mismatch")
+	}
+	// The frame never changes, so a flipped version bit is not taken for a newer format.
+	if version := binary.BigEndian.Uint16(record[magicSize:]); version > f.Version {
+		return fmt.Errorf("%s version %d (this release reads up to %d): %w", f.Magic, version, f.Version, ref.ErrNewerFormat)
+	}
+	return decoder.Unmarshal(record[headerSize:end], value)
+}

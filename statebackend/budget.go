@@ -1,0 +1,25 @@
+package statebackend
+
+import "go.uber.org/atomic"
+
+// Budget divides one amount of memory between the stores that share it, and
+// within each between the changelog and the delegate. Any goroutine may call it.
+type Budget struct {
+	total  int64
+	stores atomic.Int64
+}
+
+// NewBudget returns a budget of the given number of bytes.
+func NewBudget(bytes int64) *Budget { return &Budget{total: bytes} }
+
+// Join counts one more store, until Leave.
+func (b *Budget) Join() { b.stores.Inc() }
+
+// Leave undoes one Join.
+func (b *Budget) Leave() { b.stores.Dec() }
+
+// Delegates returns the bytes that all delegates may use together.
+func (b *Budget) Delegates() int64 { return b.total / 4 }
+
+// Changelog returns the bytes that one store's changelog may use at present.
+func (b *Budget) Changelog() int64 { return (b.total - b.Delegates()) / max(1, b.stores.Load()) }
