@@ -1,0 +1,162 @@
+package space
+
+import (
+	"github.com/cairn-state/cairn/internal/catalog"
+	"github.com/cairn-state/cairn/internal/layout"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+// Table is a Point or Row state. Every read and write of every such kind passes
+// through it, and it applies the TTL. Its values have their headers.
+type Table struct {
+	*entry
+	id       statebackend.StateID
+	version  uint8
+	scanners []*Scanner
+	// refreshed holds the value that the last read stamped anew.
+	refreshed []byte
+	pass      pass
+}
+
+// Read says whether a read counts as a use of what it finds.
+type Read bool
+
+const (
+	// Use restarts the TTL, if the state is refreshed on read.
+	Use Read = true
+	// Peek refreshes nothing.
+	Peek Read = false
+)
+
+// Table declares a Point or Row state.
+func (s *Space) Table(want catalog.State) (*Table, error) {
+	var before catalog.TTL
+	if e := s.states[want.Name]; e != nil {
+		before = e.TTL
+	}
+	e, isNew, err := s.declare(want)
+	if err != nil {
+		return nil, err
+	}
+	if e.table == nil {
+		id, _ := e.ID()
+		e.table = &Table{entry: e, id: id, version: uint8(len(e.Values) - 1)}
+		if e.TTL.Clock != layout.NoClock {
+			e.table.startExpiry(isNew, before)
+		}
+	}
+	return e.table, nil
+}
+
+// AppendKey appends the Point key, or the row, of an encoded key and namespace.
+func (t *Table) AppendKey(dst, key, namespace []byte) ([]byte, error) {
+	group, err := t.space.groupOf(key, namespace)
+	if err != nil {
+		return dst, err
+	}
+	return statebackend.AppendKey(dst, group, t.id, key, namespace), nil
+}
+
+// Header returns the header of a value that is written now.
+func (t *Table) Header() layout.Header {
+	if t.TTL.Clock == layout.NoClock {
+		return layout.Header{Version: t.version}
+	}
+	return t.stamp(t.version)
+}
+
+// Get returns the value of a whole key, lent until the next call on the space.
+func (t *Table) Get(key []byte, read Read) (value []byte, found bool, err error) {
+	if err := t.Err(); err != nil {
+		return nil, false, err
+	}
+	value, found, err = t.space.keyed.Get(key)
+	if !found || err != nil || t.TTL.Clock == layout.NoClock {
+		return value, found, err
+	}
+	return t.applyTTL(key, value, read)
+}
+
+// Put sets a whole key.
+func (t *Table) Put(key, value []byte) error {
+	if err := t.Err(); err != nil {
+		return err
+	}
+	if err := t.put(key, value); err != nil {
+		return err
+	}
+	return t.space.wrote()
+}
+
+// Delete removes a whole key.
+func (t *Table) Delete(key []byte) error {
+	if err := t.Err(); err != nil {
+		return err
+	}
+	if err := t.delete(key); err != nil {
+		return err
+	}
+	return t.space.wrote()
+}
+
+func (t *Table) put(key, value []byte) error {
+	for _, scanner := range t.scanners {
+		scanner.noteChange(key)
+	}
+	return t.space.keyed.Put(key, value)
+}
+
+func (t *Table) delete(key []byte) error {
+	for _, scanner := range t.scanners {
+		scanner.noteChange(key)
+	}
+	return t.space.keyed.Delete(key)
+}
+
+// Append adds a value to the end of a list. It writes past the length of row.
+func (t *Table) Append(row, value []byte) error {
+	t.space.sequence++
+	return t.Put(layout.AppendSequence(row, t.space.sequence-1), value)
+}
+
+// AppendListEnd appends a member above all list elements so far, and below all later ones.
+func (t *Table) AppendListEnd(dst []byte) []byte { return layout.AppendSequence(dst, t.space.sequence) }
+
+// Drain removes the members of a row that lie in span. It hands each to keep
+// first, unless that is nil.
+func (t *Table) Drain(row []byte, span statebackend.Span, keep func(member, value []byte) error) error {
+	scanner := t.Scan(row, span, Peek)
+	defer scanner.Close()
+	return t.Together(func() error {
+		for scanner.Next() {
+			if keep != nil {
+				if err := keep(scanner.Key, scanner.Value); err != nil {
+					return err
+				}
+			}
+			if err := t.Delete(scanner.wholeKey()); err != nil {
+				return err
+			}
+		}
+		return scanner.Err()
+	})
+}
+
+// Clear removes a Point key, or all of a row.
+func (t *Table) Clear(key []byte) error {
+	if t.id.Shape() == statebackend.Point {
+		return t.Delete(key)
+	}
+	return t.Drain(key, statebackend.Span{}, nil)
+}
+
+// Prefetch loads Point keys or rows.
+func (t *Table) Prefetch(keys [][]byte) error {
+	if err := t.Err(); err != nil {
+		return err
+	}
+	return t.space.keyed.Prefetch(keys)
+}
+
+// Together is [Space.Together].
+func (t *Table) Together(change func() error) error { return t.space.Together(change) }
