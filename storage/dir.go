@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"strings"
 
 	"github.com/cairn-state/cairn/internal/dirstore"
+	"github.com/cairn-state/cairn/internal/objectname"
 )
 
 // Dir is a Storage in a directory, with one file for each object. Processes may
@@ -27,7 +27,7 @@ func NewDir(path string) (*Dir, error) {
 	if path == "" {
 		return nil, errors.New("open a directory store: the path is empty")
 	}
-	if scheme, _, isURL := strings.Cut(path, "://"); isURL && len(scheme) > 1 && !strings.ContainsAny(scheme, `/\`) {
+	if scheme, _ := objectname.CutScheme(path); scheme != "" {
 		return nil, fmt.Errorf("open a directory store: got a URL (%s://...), not a path; package storage/s3 opens s3:// URLs", scheme)
 	}
 	absolute, err := filepath.Abs(path)

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/cairn-state/cairn/internal/objectname"
 )
 
 // Memory is a Storage that lives and dies with the process. It is meant for tests.
@@ -33,8 +35,8 @@ func (m *Memory) Create(ctx context.Context, name string, data io.ReaderAt, size
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if !fs.ValidPath(name) || size < 0 {
-		return &fs.PathError{Op: "create", Path: name, Err: fs.ErrInvalid}
+	if err := objectname.CheckCreate(name, size); err != nil {
+		return &fs.PathError{Op: "create", Path: name, Err: err}
 	}
 	content := make([]byte, size)
 	if _, err := io.ReadFull(io.NewSectionReader(data, 0, size), content); err != nil {
@@ -53,6 +55,9 @@ func (m *Memory) Create(ctx context.Context, name string, data io.ReaderAt, size
 func (m *Memory) Read(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
+	}
+	if err := objectname.CheckRead(name, offset, length); err != nil {
+		return nil, &fs.PathError{Op: "read", Path: name, Err: err}
 	}
 	m.mu.Lock()
 	content, found := m.objects[name]
@@ -87,6 +92,11 @@ func (m *Memory) List(ctx context.Context, prefix string) ([]Entry, error) {
 func (m *Memory) Delete(ctx context.Context, names ...string) error {
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	for _, name := range names {
+		if err := objectname.Check(name); err != nil {
+			return &fs.PathError{Op: "delete", Path: name, Err: err}
+		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

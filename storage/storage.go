@@ -19,8 +19,9 @@ var (
 const ToEnd int64 = -1
 
 // Storage holds immutable objects under slash-separated names, which satisfy
-// [fs.ValidPath]. Any goroutine may call any method, and each call sees the
-// effect of every call that returned before it began, in any process.
+// [fs.ValidPath]; no name is also the directory of another. Any goroutine may
+// call any method, and each call sees the effect of every call that returned
+// before it began, in any process. Package storagetest checks an implementation.
 //
 // The interface is complete: methods will not be added.
 type Storage interface {

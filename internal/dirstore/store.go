@@ -195,7 +195,7 @@ func (s *Store[E]) List(ctx context.Context, prefix string) ([]E, error) {
 	var entries []E
 	err := s.inRoot(ctx, func(root Root) error {
 		dir, begin := path.Split(prefix)
-		if dir != "" && checkLocal(strings.TrimSuffix(dir, "/")) != nil || strings.HasPrefix(dir, "./") {
+		if objectname.CheckPrefix(prefix) != nil || checkLocal(path.Clean(dir)) != nil {
 			return nil // no name begins like this
 		}
 		return walk(ctx, root, dir, begin, func(e entry) { entries = append(entries, E(e)) })

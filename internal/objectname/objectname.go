@@ -4,6 +4,8 @@ package objectname
 import (
 	"fmt"
 	"io/fs"
+	"path"
+	"strings"
 )
 
 // Check refuses a name that no object can have.
@@ -28,4 +30,19 @@ func CheckRead(name string, offset, length int64) error {
 		return fmt.Errorf("%w: offset %d, length %d", fs.ErrInvalid, offset, length)
 	}
 	return Check(name)
+}
+
+// CheckPrefix refuses a prefix that no object's name can have.
+func CheckPrefix(prefix string) error {
+	dir, _ := path.Split(prefix)
+	return Check(dir + "name")
+}
+
+// CutScheme splits a URL after "://", and gives its scheme in lower case. A path has no scheme.
+func CutScheme(location string) (scheme, rest string) {
+	scheme, rest, isURL := strings.Cut(location, "://")
+	if !isURL || len(scheme) < 2 || strings.ContainsAny(scheme, `/\`) { // one letter is a Windows drive
+		return "", location
+	}
+	return strings.ToLower(scheme), rest
 }

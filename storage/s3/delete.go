@@ -1,0 +1,57 @@
+package s3
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go"
+
+	"github.com/cairn-state/cairn/internal/objectname"
+)
+
+const maxDeletesPerRequest = 1000
+
+// Delete implements [storage.Storage]. It takes one request for each 1,000 names.
+func (s *Store) Delete(ctx context.Context, names ...string) error {
+	objects := make([]types.ObjectIdentifier, len(names))
+	for i, name := range names {
+		if err := objectname.Check(name); err != nil {
+			return s.failed("delete", name, err)
+		}
+		objects[i].Key = s.key(name)
+	}
+	var refusals error
+	for batch := range slices.Chunk(objects, maxDeletesPerRequest) {
+		err := s.retry(ctx, func(t *try) error { return s.deleteBatch(t.ctx, batch) })
+		if err != nil && !errors.Is(err, errNotDeleted) {
+			return s.failed("delete in", "", err)
+		}
+		// One stubborn object must not keep those of later batches for ever.
+		refusals = errors.Join(refusals, err)
+	}
+	return s.failed("delete in", "", refusals)
+}
+
+var errNotDeleted = errors.New("not deleted")
+
+// deleteBatch turns the failures that a successful reply lists into an error.
+func (s *Store) deleteBatch(ctx context.Context, batch []types.ObjectIdentifier) error {
+	reply, err := s.client.DeleteObjects(ctx, &awss3.DeleteObjectsInput{
+		Bucket: &s.bucket, Delete: &types.Delete{Objects: batch, Quiet: new(true)},
+	})
+	if err != nil {
+		return err
+	}
+	for _, failure := range reply.Errors {
+		cause := &smithy.GenericAPIError{Code: aws.ToString(failure.Code), Message: aws.ToString(failure.Message)}
+		if cause.Code != "NoSuchKey" {
+			return fmt.Errorf("%s %w: %w", aws.ToString(failure.Key), errNotDeleted, cause)
+		}
+	}
+	return nil
+}
