@@ -1,6 +1,9 @@
 package ref
 
-import "iter"
+import (
+	"iter"
+	"time"
+)
 
 // Object refers to one immutable object in a store.
 type Object struct {
@@ -29,6 +32,8 @@ type Base struct {
 	Format string   `cbor:"2,keyasint"`
 	End    Position `cbor:"3,keyasint"`
 	Files  []File   `cbor:"4,keyasint"`
+	// Time is when the snapshot was taken.
+	Time time.Time `cbor:"5,keyasint"`
 }
 
 // Segment is a stored piece of a changelog: the changes from Position to Position+1.
@@ -74,4 +79,13 @@ func (p Part) Objects() iter.Seq[Object] {
 			}
 		}
 	}
+}
+
+// Size returns the total size of the base's files.
+func (b Base) Size() int64 {
+	var size int64
+	for _, f := range b.Files {
+		size += f.Object.Size
+	}
+	return size
 }

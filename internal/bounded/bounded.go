@@ -1,0 +1,117 @@
+// Package bounded wraps a store so that every request ends in bounded time, even
+// if the store ignores its context, and so that requests are counted.
+package bounded
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"go.uber.org/atomic"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/cairn-state/cairn/storage"
+)
+
+// grace is how long a request may outlive its context before it is abandoned.
+const grace = 2 * time.Second
+
+// Counters totals the requests of the stores that share it.
+type Counters struct {
+	Creates, Reads, Lists, Deletes, Failures atomic.Uint64
+	BytesWritten, BytesRead                  atomic.Int64
+}
+
+// Store is a storage.Storage with limits.
+type Store struct {
+	Inner storage.Storage
+	// Timeout limits one request, from when it leaves the upload pool's queue.
+	Timeout time.Duration
+	// Uploads, if not nil, bounds the creates under way.
+	Uploads  *semaphore.Weighted
+	Counters *Counters
+}
+
+// Location implements [storage.Storage].
+func (s Store) Location() string { return s.Inner.Location() }
+
+// Create implements [storage.Storage].
+func (s Store) Create(ctx context.Context, name string, data io.ReaderAt, size int64) error {
+	if s.Uploads != nil {
+		if err := s.Uploads.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer s.Uploads.Release(1)
+	}
+	err := s.do(ctx, &s.Counters.Creates, func(ctx context.Context) error { return s.Inner.Create(ctx, name, data, size) })
+	if err == nil {
+		s.Counters.BytesWritten.Add(size)
+	}
+	return err
+}
+
+// Delete implements [storage.Storage].
+func (s Store) Delete(ctx context.Context, names ...string) error {
+	return s.do(ctx, &s.Counters.Deletes, func(ctx context.Context) error { return s.Inner.Delete(ctx, names...) })
+}
+
+// List implements [storage.Storage].
+func (s Store) List(ctx context.Context, prefix string) ([]storage.Entry, error) {
+	var entries []storage.Entry // ours only if the request was not abandoned
+	err := s.do(ctx, &s.Counters.Lists, func(ctx context.Context) (err error) {
+		entries, err = s.Inner.List(ctx, prefix)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return entries, nil
+}
+
+// Read implements [storage.Storage]. The timeout covers the whole stream.
+func (s Store) Read(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
+	stream := &stream{ctx: ctx, cancel: cancel, bytes: &s.Counters.BytesRead}
+	err := s.await(ctx, &s.Counters.Reads, func() error {
+		reader, err := s.Inner.Read(ctx, name, offset, length)
+		if err == nil {
+			// Closing ends a stuck read, and tidies up after an abandoned request.
+			stream.reader, stream.disarm = reader, context.AfterFunc(ctx, func() { _ = reader.Close() })
+		}
+		return err
+	})
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	return stream, nil
+}
+
+func (s Store) do(ctx context.Context, count *atomic.Uint64, request func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
+	defer cancel()
+	return s.await(ctx, count, func() error { return request(ctx) })
+}
+
+func (s Store) await(ctx context.Context, count *atomic.Uint64, request func() error) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	count.Inc()
+	result := make(chan error, 1)
+	go func() { result <- request() }()
+	select {
+	case err = <-result:
+	case <-ctx.Done():
+		select {
+		case err = <-result:
+		case <-time.After(grace):
+			err = fmt.Errorf("no answer from %s: %w", s.Location(), ctx.Err())
+		}
+	}
+	if isFault(err) {
+		s.Counters.Failures.Inc()
+	}
+	return err
+}

@@ -1,0 +1,212 @@
+// Package registry knows who still needs which stored object, and is the only
+// part of Cairn that deletes one.
+//
+// An object lives while a checkpoint names it, or while the live attempt that
+// wrote or restored it has not released it. Its age is never considered.
+//
+// [Registry] is the bookkeeping, a plain state machine. [Collector] does the
+// deleting. [Holder] is a task's side: it uploads objects and reports which of
+// them the task still needs.
+package registry
+
+import (
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/cairn-state/cairn/ref"
+)
+
+// maxReleasedAtOnce bounds the work that one report can cause. A sweep finds the rest.
+const maxReleasedAtOnce = 1 << 16
+
+// Registry tracks the objects of one location for one epoch. It does no I/O,
+// and is not safe for concurrent use.
+type Registry struct {
+	epoch ref.Epoch
+	// uses counts the checkpoints and attempts that name each object.
+	uses  map[string]int
+	named map[ref.CheckpointID][]string
+	// collecting holds the checkpoints that may yet name more objects.
+	collecting map[ref.CheckpointID]bool
+	attempts   map[ref.Attempt]*attempt
+	deferred   []release
+	// exclusive holds the name prefix of each savepoint in progress.
+	exclusive map[ref.CheckpointID]string
+	garbage   map[string]bool
+}
+
+type attempt struct {
+	holdings Holdings
+	// nextCut is the lowest cut whose report is still news.
+	nextCut ref.CheckpointID
+}
+
+type release struct {
+	attempt  ref.Attempt
+	cut      ref.CheckpointID
+	holdings Holdings
+}
+
+// New returns the registry of a new epoch, in which every earlier attempt has
+// ended. Call Name for each retained checkpoint before the first Sweep.
+func New(epoch ref.Epoch) *Registry {
+	return &Registry{
+		epoch:      epoch,
+		uses:       map[string]int{},
+		named:      map[ref.CheckpointID][]string{},
+		collecting: map[ref.CheckpointID]bool{},
+		attempts:   map[ref.Attempt]*attempt{},
+		exclusive:  map[ref.CheckpointID]string{},
+		garbage:    map[string]bool{},
+	}
+}
+
+// StartAttempt records a live attempt, before it writes anything, with the objects that it restores.
+func (r *Registry) StartAttempt(id ref.Attempt, restored iter.Seq[ref.Object]) {
+	held := namesOf(restored)
+	r.use(held)
+	r.attempts[id] = &attempt{holdings: Holdings{Held: held}}
+}
+
+// EndAttempt releases all that the attempt held. What it never reported is left to Sweep.
+func (r *Registry) EndAttempt(id ref.Attempt) {
+	if a, live := r.attempts[id]; live {
+		delete(r.attempts, id)
+		r.unuse(a.holdings.Held)
+	}
+}
+
+// Release takes the holdings that an attempt reported for a cut. Reports may be
+// lost, repeated or reordered. One takes effect only when no earlier checkpoint
+// is still collecting, as that one may name what the later cut no longer needs.
+// Call Name for the same cut first.
+func (r *Registry) Release(id ref.Attempt, cut ref.CheckpointID, holdings Holdings) {
+	if report := (release{id, cut, holdings}); !r.apply(report) {
+		r.deferred = append(r.deferred, report)
+	}
+}
+
+// apply reports false if the release has to wait.
+func (r *Registry) apply(report release) bool {
+	a, live := r.attempts[report.attempt]
+	if !live || report.cut < a.nextCut {
+		return true
+	}
+	for id := range r.collecting {
+		if id < report.cut {
+			return false
+		}
+	}
+	before := a.holdings
+	a.holdings, a.nextCut = report.holdings, report.cut+1
+	r.use(a.holdings.Held)
+	r.unuse(before.Held)
+	for serial := before.Next; serial < min(a.holdings.Next, before.Next+maxReleasedAtOnce); serial++ {
+		r.consider(objectName(report.attempt, serial))
+	}
+	return true
+}
+
+// Begin records a checkpoint that is collecting acknowledgements.
+func (r *Registry) Begin(id ref.CheckpointID) { r.collecting[id] = true }
+
+// Name keeps objects alive until the checkpoint is dropped. A savepoint uses it
+// to pin what it copies.
+func (r *Registry) Name(id ref.CheckpointID, objects iter.Seq[ref.Object]) {
+	names := namesOf(objects)
+	r.use(names)
+	r.named[id] = append(r.named[id], names...)
+}
+
+// Seal records that the checkpoint will name no more objects.
+func (r *Registry) Seal(id ref.CheckpointID) {
+	delete(r.collecting, id)
+	r.deferred = slices.DeleteFunc(r.deferred, r.apply)
+}
+
+// Drop forgets a checkpoint that no head record names, or ever will.
+func (r *Registry) Drop(id ref.CheckpointID) {
+	r.Seal(id)
+	r.unuse(r.named[id])
+	delete(r.named, id)
+}
+
+// BeginSavepoint records that the files with the given prefix, at the
+// savepoint's own destination, are exclusive to it.
+func (r *Registry) BeginSavepoint(id ref.CheckpointID, prefix string) { r.exclusive[id] = prefix }
+
+// HandOver gives a savepoint's files to the user, because its manifest was or may have been written.
+func (r *Registry) HandOver(id ref.CheckpointID) { delete(r.exclusive, id) }
+
+// Abandon returns the prefix to purge for a savepoint that failed. It reports
+// false if the files have been handed over.
+func (r *Registry) Abandon(id ref.CheckpointID) (prefix string, ok bool) {
+	prefix, ok = r.exclusive[id]
+	delete(r.exclusive, id)
+	return prefix, ok
+}
+
+// Supersede marks head records as garbage. The caller has checked that its own is the highest.
+func (r *Registry) Supersede(heads ...string) {
+	for _, name := range heads {
+		r.garbage[name] = true
+	}
+}
+
+// Sweep takes the names in a listing, of any age, and marks the leftovers of
+// lower epochs and ended attempts. It also repeats the delete of a released
+// object, whose upload may have landed after the first.
+func (r *Registry) Sweep(names ...string) {
+	for _, name := range names {
+		r.consider(name)
+	}
+}
+
+// Garbage returns the objects to delete, sorted. They stay in it until Deleted.
+func (r *Registry) Garbage() []string { return slices.Sorted(maps.Keys(r.garbage)) }
+
+// Deleted records that the objects are gone.
+func (r *Registry) Deleted(names ...string) {
+	for _, name := range names {
+		delete(r.garbage, name)
+	}
+}
+
+func (r *Registry) use(names []string) {
+	for _, name := range names {
+		r.uses[name]++
+	}
+}
+
+func (r *Registry) unuse(names []string) {
+	for _, name := range names {
+		if r.uses[name]--; r.uses[name] == 0 {
+			delete(r.uses, name)
+			r.consider(name)
+		}
+	}
+}
+
+// consider is the one place that decides that a data object is no longer needed.
+func (r *Registry) consider(name string) {
+	if r.uses[name] > 0 {
+		return
+	}
+	writer, serial, ours := parseName(name)
+	if !ours || writer.Epoch > r.epoch {
+		return // a higher epoch is a successor that we have not noticed yet
+	}
+	if a, live := r.attempts[writer]; live && serial >= a.holdings.Next {
+		return
+	}
+	r.garbage[name] = true
+}
+
+func namesOf(objects iter.Seq[ref.Object]) []string {
+	var names []string
+	for object := range objects {
+		names = append(names, object.Name)
+	}
+	return names
+}
