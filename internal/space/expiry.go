@@ -14,7 +14,7 @@ func (t *Table) startExpiry(isNew bool, before catalog.TTL) {
 	if known && isNew {
 		t.pass.idleThrough = addCapped(now, t.TTL.Millis-1)
 	}
-	if known && !isNew && t.Since == nil && (before.Clock != t.TTL.Clock || t.TTL.Clock == layout.EventTime) {
+	if known && !isNew && t.Since == nil && before.Clock != t.TTL.Clock {
 		t.Since = &now
 	}
 	t.space.sweeper.tables = append(t.space.sweeper.tables, t)
@@ -29,12 +29,12 @@ func (t *Table) clock() (now int64, known bool) {
 	return t.space.now().UnixMilli(), true
 }
 
-func (t *Table) stamp(version uint8) layout.Header {
+func (t *Table) stamp() layout.Header {
 	now, known := t.clock()
 	if !known {
-		return layout.Header{Version: version}
+		return layout.Header{}
 	}
-	return layout.Header{Version: version, Clock: t.TTL.Clock, Timestamp: now}
+	return layout.Header{Clock: t.TTL.Clock, Timestamp: now}
 }
 
 // lastUse returns the time that a value's TTL runs from.

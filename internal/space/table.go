@@ -11,7 +11,6 @@ import (
 type Table struct {
 	*entry
 	id       statebackend.StateID
-	version  uint8
 	scanners []*Scanner
 	// refreshed holds the value that the last read stamped anew.
 	refreshed []byte
@@ -40,7 +39,7 @@ func (s *Space) Table(want catalog.State) (*Table, error) {
 	}
 	if e.table == nil {
 		id, _ := e.ID()
-		e.table = &Table{entry: e, id: id, version: uint8(len(e.Values) - 1)}
+		e.table = &Table{entry: e, id: id}
 		if e.TTL.Clock != layout.NoClock {
 			e.table.startExpiry(isNew, before)
 		}
@@ -57,12 +56,12 @@ func (t *Table) AppendKey(dst, key, namespace []byte) ([]byte, error) {
 	return statebackend.AppendKey(dst, group, t.id, key, namespace), nil
 }
 
-// Header returns the header of a value that is written now.
-func (t *Table) Header() layout.Header {
+// Stamp returns the clock and timestamp of a value that is written now.
+func (t *Table) Stamp() layout.Header {
 	if t.TTL.Clock == layout.NoClock {
-		return layout.Header{Version: t.version}
+		return layout.Header{}
 	}
-	return t.stamp(t.version)
+	return t.stamp()
 }
 
 // Get returns the value of a whole key, lent until the next call on the space.
@@ -140,6 +139,15 @@ func (t *Table) Drain(row []byte, span statebackend.Span, keep func(member, valu
 		}
 		return scanner.Err()
 	})
+}
+
+// IsEmpty reports whether a row has no live member.
+func (t *Table) IsEmpty(row []byte) (bool, error) {
+	scanner := t.Scan(row, statebackend.Span{}, Peek)
+	defer scanner.Close()
+	scanner.pageSize = 1
+	found := scanner.Next()
+	return !found && scanner.Err() == nil, scanner.Err()
 }
 
 // Clear removes a Point key, or all of a row.

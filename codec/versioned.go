@@ -1,0 +1,67 @@
+package codec
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Versioned is a codec that also reads what earlier codecs wrote. [Upgrade] makes one.
+//
+// A state stores the version with each value, so a Versioned codec has to be
+// the state's value codec itself: it cannot be a key's codec or part of a pair.
+type Versioned[T any] interface {
+	// Codec writes and reads the last version.
+	Codec[T]
+	// Versions returns the names of the encodings, oldest first.
+	Versions() []string
+	// DecodeVersion reads the encoding that has the given index in Versions.
+	DecodeVersion(version int, data []byte) (T, error)
+}
+
+// Upgrade returns a codec that writes with next, and reads the values of old by
+// way of migrate. Old is the codec that the state had until now, and may itself
+// come from Upgrade; a state can have 64 versions.
+//
+// Values migrate each time that they are read, and stay in their old version
+// until they are written. So keep the whole chain for as long as the state exists.
+func Upgrade[Old, New any](old Codec[Old], next Codec[New], migrate func(Old) (New, error)) Codec[New] {
+	earlier, ok := old.(Versioned[Old])
+	if !ok {
+		earlier = &upgraded[Old]{Codec: old, versions: []string{old.Name()}}
+	}
+	return &upgraded[New]{
+		Codec:    next,
+		versions: append(slices.Clip(earlier.Versions()), next.Name()),
+		decodeEarlier: func(version int, data []byte) (zero New, err error) {
+			value, err := earlier.DecodeVersion(version, data)
+			if err != nil {
+				return zero, err
+			}
+			return migrate(value)
+		},
+	}
+}
+
+type upgraded[T any] struct {
+	Codec[T]
+	versions      []string
+	decodeEarlier func(version int, data []byte) (T, error)
+}
+
+// Name differs from that of every version, so that an upgrade in a place that
+// stores no versions is refused as a change of codec.
+func (u *upgraded[T]) Name() string { return "versions(" + strings.Join(u.versions, ",") + ")" }
+
+func (u *upgraded[T]) Versions() []string { return slices.Clone(u.versions) }
+
+func (u *upgraded[T]) DecodeVersion(version int, data []byte) (zero T, err error) {
+	switch last := len(u.versions) - 1; {
+	case version == last:
+		return u.Decode(data)
+	case version >= 0 && version < last:
+		return u.decodeEarlier(version, data)
+	default:
+		return zero, fmt.Errorf("a value has version %d, but its codec has only versions 0 to %d", version, last)
+	}
+}

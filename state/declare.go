@@ -1,0 +1,138 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cairn-state/cairn/internal/catalog"
+	"github.com/cairn-state/cairn/internal/layout"
+	"github.com/cairn-state/cairn/internal/space"
+)
+
+// Handle is what states are declared on: a *cairn.Store.
+type Handle = space.Handle
+
+var (
+	// ErrIncompatible is wrapped by the error for a declaration whose kind or codecs
+	// differ from those of the existing state, or whose name hashes to the same ID as another's.
+	ErrIncompatible = catalog.ErrIncompatible
+	// ErrUnordered is wrapped by the error of a range call on a map whose keys'
+	// codec does not preserve order.
+	ErrUnordered = errors.New("the codec does not preserve order")
+
+	errNoStore = errors.New("no store was given")
+	errNoCodec = errors.New("a codec is nil or has no name")
+	errNoFunc  = errors.New("a function that it needs is nil")
+)
+
+// Option adjusts the declaration of a keyed state. [TTL] is one.
+type Option interface {
+	apply(description *catalog.State)
+}
+
+// TTL is the [Option] that makes entries expire: each value, each element of a
+// list and each entry of a map by itself. An expired entry is never returned, and
+// a sweep frees its space even if nobody reads it.
+//
+// It may be added, changed or removed from one run to the next. The setting in
+// force applies to all entries that are still stored, and those written without
+// a TTL count as written when it was added.
+type TTL struct {
+	// After is how long an entry lives after it was last written. It counts in
+	// whole milliseconds, and is at least one.
+	After time.Duration
+	// RefreshOnRead makes a read start that time anew, as a write does.
+	// The Peek methods, and scans of all keys, never do.
+	RefreshOnRead bool
+	// EventTime measures time by the store's [Watermark], and not by its clock.
+	// Entries written before the first watermark count as written at it.
+	EventTime bool
+}
+
+func (t TTL) apply(description *catalog.State) {
+	description.TTL = catalog.TTL{Millis: t.After.Milliseconds(), Clock: layout.ProcessingTime, RefreshOnRead: t.RefreshOnRead}
+	if t.EventTime {
+		description.TTL.Clock = layout.EventTime
+	}
+}
+
+// Info describes one state of a store.
+type Info struct {
+	Name string
+	// Kind is "value", "list", "map", "reducing", "aggregating", "event-timers",
+	// "processing-timers", "split-list" (a [Cell] too), "union-list" or "broadcast-map".
+	Kind string
+	// Declared is false for restored state that has not been declared in this run.
+	// Such state stays in every checkpoint, and does not expire, until it is dropped.
+	Declared bool
+}
+
+// Describe lists the states of a store, sorted by name.
+func Describe(store Handle) []Info {
+	s := space.Of(store)
+	if s == nil {
+		return nil
+	}
+	var infos []Info
+	for _, description := range s.States() {
+		infos = append(infos, Info{Name: description.Name, Kind: string(description.Kind), Declared: s.Declared(description.Name)})
+	}
+	return infos
+}
+
+// Drop deletes all of the named state, declared or not, and frees the name for
+// any kind. It takes time in proportion to the state's size, and does nothing if
+// there is no such state. In a job, every task of the operator must drop it.
+func Drop(store Handle, name string) error {
+	s := space.Of(store)
+	if s == nil {
+		return named(name, errNoStore)
+	}
+	return named(name, s.Drop(name))
+}
+
+// Watermark returns the store's event time, or false if it has never been advanced.
+func Watermark(store Handle) (at int64, known bool) {
+	if s := space.Of(store); s != nil {
+		return s.Watermark()
+	}
+	return 0, false
+}
+
+// AdvanceWatermark raises the store's event time, for a task that has an
+// event-time [TTL] but no event timers, whose [Timers.Advance] does the same.
+//
+// The watermark never falls, and survives restores and rescaling. It is not raised
+// past a pending timer of any declared set of event timers, so that no state
+// expires before an earlier timer has read it.
+func AdvanceWatermark(store Handle, to int64) error {
+	s := space.Of(store)
+	if s == nil {
+		return errNoStore
+	}
+	return s.AdvanceWatermark(to)
+}
+
+// declare enters a description with one of the space's methods, unless one of
+// the problems met in drawing it up is not nil.
+func declare[T any](store Handle, description catalog.State, enter func(*space.Space, catalog.State) (*T, error), problems ...error) (*T, error) {
+	s := space.Of(store)
+	if s == nil {
+		return nil, named(description.Name, errNoStore)
+	}
+	for _, err := range problems {
+		if err != nil {
+			return nil, named(description.Name, err)
+		}
+	}
+	return enter(s, description)
+}
+
+// named adds the name of a state to an error that is not nil.
+func named(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("state %q: %w", name, err)
+}

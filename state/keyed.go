@@ -1,0 +1,200 @@
+package state
+
+import (
+	"bytes"
+	"iter"
+	"slices"
+
+	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/catalog"
+	"github.com/cairn-state/cairn/internal/layout"
+	"github.com/cairn-state/cairn/internal/space"
+)
+
+// Entry is a key and its value.
+type Entry[K, V any] struct {
+	Key   K
+	Value V
+}
+
+// keyed is what values, lists, maps and aggregates have in common.
+type keyed[K, V any] struct {
+	table  *space.Table
+	keys   keyCodec[K]
+	values valueCodec[V]
+	buffer []byte
+}
+
+func (s *keyed[K, V]) declare(store Handle, description catalog.State, keys codec.Codec[K], values codec.Codec[V], options []Option) (err error) {
+	var keysErr, valuesErr error
+	s.keys, keysErr = newKeyCodec(keys)
+	s.values, valuesErr = newValueCodec(values)
+	description.Key, description.Namespace, description.Values = s.keys.keyName, s.keys.spaceName, s.values.names
+	for _, option := range options {
+		if option != nil {
+			option.apply(&description)
+		}
+	}
+	s.table, err = declare(store, description, (*space.Space).Table, keysErr, valuesErr)
+	return err
+}
+
+// fail adds the state's name to an error that is not nil.
+func (s *keyed[K, V]) fail(err error) error {
+	if err == nil {
+		return nil
+	}
+	return named(s.table.Name, err)
+}
+
+// memberRoom is the capacity kept after a row, for a small member to be appended in place.
+const memberRoom = 64
+
+// locate returns the Point key or the row of k, lent until the next call.
+func (s *keyed[K, V]) locate(k K) ([]byte, error) {
+	key, namespace, err := s.keys.encode(k)
+	if err != nil {
+		return nil, err
+	}
+	whole, err := s.table.AppendKey(s.buffer[:0], key, namespace)
+	if cap(whole)-len(whole) < memberRoom {
+		whole = slices.Grow(whole, memberRoom)
+		s.buffer = whole
+	}
+	return whole, err
+}
+
+// locateAll returns new slices.
+func (s *keyed[K, V]) locateAll(keys []K) ([][]byte, error) {
+	all := make([][]byte, len(keys))
+	var data []byte
+	for i, key := range keys {
+		whole, err := s.locate(key)
+		if err != nil {
+			return nil, err
+		}
+		if cap(data)-len(data) < len(whole) {
+			data = make([]byte, 0, len(whole)*min(len(keys)-i, prefetchChunk))
+		}
+		data = append(data, whole...)
+		all[i] = slices.Clip(data[len(data)-len(whole):])
+	}
+	return all, nil
+}
+
+// prefetchChunk is how many located keys share one allocation.
+const prefetchChunk = 64
+
+func (s *keyed[K, V]) get(whole []byte, read space.Read) (value V, found bool, err error) {
+	stored, found, err := s.table.Get(whole, read)
+	if found && err == nil {
+		value, err = s.values.decode(stored)
+	}
+	return value, found && err == nil, err
+}
+
+func (s *keyed[K, V]) put(whole []byte, value V) error {
+	stored, err := s.values.encode(s.table.Stamp(), value)
+	if err != nil {
+		return err
+	}
+	return s.table.Put(whole, stored)
+}
+
+// merge locates the target and the sources, leaves out the sources that repeat
+// one before, and runs a change of several keys on them.
+func (s *keyed[K, V]) merge(target K, sources []K, change func(target []byte, sources [][]byte) error) error {
+	all, err := s.locateAll(append([]K{target}, sources...))
+	if err != nil {
+		return s.fail(err)
+	}
+	seen := make(map[string]bool, len(all))
+	all = slices.DeleteFunc(all, func(whole []byte) bool {
+		repeat := seen[string(whole)]
+		seen[string(whole)] = true
+		return repeat
+	})
+	return s.fail(s.table.Together(func() error { return change(all[0], all[1:]) }))
+}
+
+// Clear removes all that is stored for key. With namespaces, it clears only the one given.
+func (s *keyed[K, V]) Clear(key K) error {
+	whole, err := s.locate(key)
+	if err == nil {
+		err = s.table.Clear(whole)
+	}
+	return s.fail(err)
+}
+
+// Prefetch loads the given keys together, so that using them next is quicker
+// where they are not in memory. It changes nothing.
+func (s *keyed[K, V]) Prefetch(keys ...K) error {
+	all, err := s.locateAll(keys)
+	if err == nil {
+		err = s.table.Prefetch(all)
+	}
+	return s.fail(err)
+}
+
+// Keys yields each key of this task that has something stored, once, in no
+// useful order. It refreshes no TTL. Keys cleared during the loop are not
+// yielded afterwards; keys added during it may or may not be.
+func (s *keyed[K, V]) Keys() iter.Seq2[K, error] {
+	return func(yield func(K, error) bool) {
+		var last []byte
+		scanner := s.table.Walk()
+		defer scanner.Close()
+		for scanner.Next() {
+			// Rows are prefix-free, and the members of one come together.
+			if last != nil && bytes.HasPrefix(scanner.Key, last) {
+				continue
+			}
+			key, row, err := s.decodeKey(scanner.Key)
+			last = append(last[:0], row...)
+			if !yield(key, s.fail(err)) || err != nil {
+				return
+			}
+		}
+		yieldError(yield, s.fail(scanner.Err()))
+	}
+}
+
+// decodeKey returns the user's key in a whole key, and the part before its member.
+func (s *keyed[K, V]) decodeKey(whole []byte) (k K, row []byte, err error) {
+	key, namespace, member, ok := layout.ParseKey(whole)
+	if !ok {
+		return k, nil, space.ErrMalformed
+	}
+	k, err = s.keys.decode(key, namespace)
+	return k, whole[:len(whole)-len(member)], err
+}
+
+// isEmpty reports whether the row of key has no live member.
+func (s *keyed[K, V]) isEmpty(key K) (bool, error) {
+	row, err := s.locate(key)
+	if err != nil {
+		return false, s.fail(err)
+	}
+	empty, err := s.table.IsEmpty(row)
+	return empty, s.fail(err)
+}
+
+// yieldError ends an iteration with err, unless that is nil.
+func yieldError[T any](yield func(T, error) bool, err error) {
+	if err != nil {
+		var zero T
+		yield(zero, err)
+	}
+}
+
+// collect gathers all that an iterator yields.
+func collect[T any](items iter.Seq2[T, error]) ([]T, error) {
+	var all []T
+	for item, err := range items {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, item)
+	}
+	return all, nil
+}

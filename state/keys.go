@@ -1,0 +1,184 @@
+package state
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+// Scoped is a key within a namespace, such as a window.
+type Scoped[K, N any] struct {
+	Key       K
+	Namespace N
+}
+
+// In returns key within namespace.
+func In[K, N any](key K, namespace N) Scoped[K, N] { return Scoped[K, N]{key, namespace} }
+
+// Namespaced returns the key codec of a state that has namespaces. Each namespace
+// of a key holds its own data, but only the key decides which task owns it.
+// Anywhere else than as a state's key codec, it encodes a pair.
+func Namespaced[K, N any](keys codec.Codec[K], namespaces codec.Codec[N]) codec.Codec[Scoped[K, N]] {
+	if keys == nil || namespaces == nil {
+		return nil
+	}
+	return &namespaced[K, N]{keys: keys, namespaces: namespaces, pair: codec.PairOf(keys, namespaces)}
+}
+
+// splitter is a codec of keys that have a namespace.
+type splitter[K any] interface {
+	names() (key, namespace string, err error)
+	// appendSplit appends the key and then the namespace, and says where they meet.
+	appendSplit(dst []byte, key K) (both []byte, middle int, err error)
+	decodeSplit(key, namespace []byte) (K, error)
+}
+
+type namespaced[K, N any] struct {
+	keys       codec.Codec[K]
+	namespaces codec.Codec[N]
+	pair       codec.Codec[codec.Pair[K, N]]
+}
+
+func (n *namespaced[K, N]) Name() string { return n.pair.Name() }
+
+func (n *namespaced[K, N]) PreservesOrder() bool { return codec.PreservesOrder(n.pair) }
+
+func (n *namespaced[K, N]) Append(dst []byte, key Scoped[K, N]) ([]byte, error) {
+	return n.pair.Append(dst, codec.Pair[K, N]{First: key.Key, Second: key.Namespace})
+}
+
+func (n *namespaced[K, N]) Decode(data []byte) (Scoped[K, N], error) {
+	pair, err := n.pair.Decode(data)
+	return In(pair.First, pair.Second), err
+}
+
+func (n *namespaced[K, N]) names() (key, namespace string, err error) {
+	if _, nested := n.keys.(splitter[K]); nested {
+		return "", "", errors.New("a key cannot have two namespaces; use a pair as the namespace")
+	}
+	key, keyErr := keyCodecName(n.keys)
+	namespace, err = keyCodecName(n.namespaces)
+	return key, namespace, cmp.Or(keyErr, err)
+}
+
+func (n *namespaced[K, N]) appendSplit(dst []byte, key Scoped[K, N]) (both []byte, middle int, err error) {
+	if dst, err = n.keys.Append(dst, key.Key); err != nil {
+		return nil, 0, err
+	}
+	both, err = n.namespaces.Append(dst, key.Namespace)
+	return both, len(dst), err
+}
+
+func (n *namespaced[K, N]) decodeSplit(key, namespace []byte) (scoped Scoped[K, N], err error) {
+	if scoped.Key, err = n.keys.Decode(key); err == nil {
+		scoped.Namespace, err = n.namespaces.Decode(namespace)
+	}
+	return scoped, err
+}
+
+// keyCodecName checks the codec of a key, a namespace or a map key.
+func keyCodecName[K any](c codec.Codec[K]) (string, error) {
+	if c == nil || c.Name() == "" {
+		return "", errNoCodec
+	}
+	if _, versioned := c.(codec.Versioned[K]); versioned {
+		return "", errors.New("only values can have a versioned codec, since a key is found by its bytes")
+	}
+	return c.Name(), nil
+}
+
+// keyCodec encodes a state's keys, with or without namespaces.
+type keyCodec[K any] struct {
+	whole codec.Codec[K]
+	// split is nil without namespaces.
+	split              splitter[K]
+	keyName, spaceName string
+	buffer             []byte
+}
+
+func newKeyCodec[K any](c codec.Codec[K]) (keys keyCodec[K], err error) {
+	keys.whole = c
+	if keys.split, _ = c.(splitter[K]); keys.split != nil {
+		keys.keyName, keys.spaceName, err = keys.split.names()
+	} else {
+		keys.keyName, err = keyCodecName(c)
+	}
+	return keys, err
+}
+
+// encode lends its results until the next call.
+func (c *keyCodec[K]) encode(k K) (key, namespace []byte, err error) {
+	var both []byte
+	var middle int
+	if c.split == nil {
+		both, err = c.whole.Append(c.buffer[:0], k)
+		middle = len(both)
+	} else {
+		both, middle, err = c.split.appendSplit(c.buffer[:0], k)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("encoding a key: %w", err)
+	}
+	if cap(both) != cap(c.buffer) {
+		c.buffer = space.Reuse(both)
+	}
+	return both[:middle], both[middle:], nil
+}
+
+func (c *keyCodec[K]) decode(key, namespace []byte) (k K, err error) {
+	if c.split == nil {
+		k, err = c.whole.Decode(key)
+	} else {
+		k, err = c.split.decodeSplit(key, namespace)
+	}
+	if err != nil {
+		return k, fmt.Errorf("decoding a key: %w", err)
+	}
+	return k, nil
+}
+
+// Router tells which task owns a key, so that records can be sent there. It needs
+// no store, and any goroutine may call it.
+type Router[K any] struct {
+	keyGroups, parallelism int
+	// codecs holds a *keyCodec[K] for each goroutine at work.
+	codecs sync.Pool
+}
+
+// NewRouter returns the router of an operator. The codec must be the one that
+// its states have for their keys; namespaces make no difference.
+func NewRouter[K any](keys codec.Codec[K], keyGroups, parallelism int) (*Router[K], error) {
+	if parallelism < 1 || parallelism > keyGroups || keyGroups > statebackend.MaxKeyGroups {
+		return nil, fmt.Errorf("cannot route to %d tasks over %d key groups: need 1 <= tasks <= key groups <= %d",
+			parallelism, keyGroups, statebackend.MaxKeyGroups)
+	}
+	model, err := newKeyCodec(keys)
+	if err != nil {
+		return nil, err
+	}
+	r := &Router[K]{keyGroups: keyGroups, parallelism: parallelism}
+	r.codecs.New = func() any { return new(model) }
+	return r, nil
+}
+
+// KeyGroup returns the group of key. It does not depend on the parallelism.
+func (r *Router[K]) KeyGroup(key K) (int, error) {
+	keys := r.codecs.Get().(*keyCodec[K])
+	defer r.codecs.Put(keys)
+	encoded, _, err := keys.encode(key)
+	if err = cmp.Or(err, space.CheckKey("key", encoded)); err != nil {
+		return 0, err
+	}
+	return statebackend.KeyGroup(encoded, r.keyGroups), nil
+}
+
+// Task returns the index of the task that owns key.
+func (r *Router[K]) Task(key K) (int, error) {
+	group, err := r.KeyGroup(key)
+	return statebackend.TaskOf(group, r.keyGroups, r.parallelism), err
+}
