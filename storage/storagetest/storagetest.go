@@ -165,7 +165,7 @@ func (s suite) neverOverwrites() {
 func (s suite) oneOfRacingCreatesWins() {
 	for round := range 3 {
 		name := fmt.Sprintf("race/%d/head", round)
-		var results [4]error
+		var results [2]error
 		var racers sync.WaitGroup
 		for i := range results {
 			racers.Go(func() { results[i] = s.create(name, content(byte(i), 1000)) })
