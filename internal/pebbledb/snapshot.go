@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/record"
 	"github.com/cockroachdb/pebble/v2/sstable"
 
 	"github.com/cairn-state/cairn/ref"
@@ -61,7 +62,13 @@ func (s *snapshot) use(f func() error) error {
 }
 
 func (s *snapshot) Scan(ctx context.Context, visit statebackend.Visitor) error {
-	return s.use(func() error { return s.d.scanCopy(ctx, s.dir, s.d.groups, visit) })
+	return s.use(func() error {
+		// Listing shows that the MANIFEST and the tables agree.
+		if _, err := s.list(); err != nil {
+			return s.d.life.fail(err)
+		}
+		return s.d.scanCopy(ctx, s.dir, s.d.groups, visit)
+	})
 }
 
 func (s *snapshot) Files(ctx context.Context) (files []statebackend.SnapshotFile, err error) {
@@ -217,7 +224,7 @@ func (d *delegate) checkTable(path string) error {
 
 // blame names path in an error that means damage. Other errors pass unchanged.
 func blame(path string, err error) error {
-	if pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, pebble.ErrDBDoesNotExist) {
+	if pebble.IsCorruptionError(err) || record.IsInvalidRecord(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, pebble.ErrDBDoesNotExist) {
 		return damage(path, err)
 	}
 	return err
