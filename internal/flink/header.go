@@ -35,11 +35,12 @@ type description struct {
 // length of its own, so the end of an unknown one is found by trial: it is the
 // first place from which the rest of the header parses to the last byte.
 type headerParser struct {
-	data         []byte
-	effort       int
-	descriptions []description
-	firstErr     error
-	unknown      error // names the first snapshot that needed a search
+	data     []byte
+	effort   int
+	key      *Type // nil in an operator-state stream
+	layouts  []*layout
+	firstErr error
+	unknown  error // names the first snapshot that needed a search
 }
 
 func parseHeader(data []byte, keyed bool) (*header, error) {
@@ -54,11 +55,10 @@ func parseHeader(data []byte, keyed bool) (*header, error) {
 	}
 
 	p := headerParser{data: data, effort: searchEffort}
-	var key *Type
 	var ok bool
 	if keyed {
 		ok = p.try(d.pos,
-			func(r *snapshotReader) string { key = r.topLevel(); return "the key" },
+			func(r *snapshotReader) string { p.key = r.topLevel(); return "the key" },
 			func(pos int) bool { return p.lists(pos, 1) })
 	} else {
 		if h.compressed {
@@ -69,13 +69,7 @@ func parseHeader(data []byte, keyed bool) (*header, error) {
 	if !ok {
 		return nil, errors.Join(p.unknown, p.firstErr)
 	}
-	for _, description := range p.descriptions {
-		state, err := description.layout(key)
-		if err != nil {
-			return nil, fmt.Errorf("state %q: %w", description.name, err)
-		}
-		h.states = append(h.states, state)
-	}
+	h.states = p.layouts
 	return h, nil
 }
 
@@ -98,11 +92,16 @@ func (p *headerParser) states(pos, count, lists int) bool {
 	if count == 0 {
 		return p.lists(pos, lists)
 	}
-	before := len(p.descriptions)
+	before := len(p.layouts)
 	return p.try(pos,
 		func(r *snapshotReader) string {
-			p.descriptions = append(p.descriptions[:before], r.description())
-			return fmt.Sprintf("state %q", p.descriptions[before].name)
+			d := r.description()
+			if r.err == nil {
+				state, err := d.layout(p.key)
+				p.layouts = append(p.layouts[:before], state)
+				r.fail(err)
+			}
+			return fmt.Sprintf("state %q", d.name)
 		},
 		func(pos int) bool { return p.states(pos, count-1, lists) })
 }
@@ -110,12 +109,28 @@ func (p *headerParser) states(pos, count, lists int) bool {
 // try runs read at pos and rest after it, with each choice of ends for the
 // unknown snapshots that read meets, until both succeed. read names its subject.
 func (p *headerParser) try(pos int, read func(*snapshotReader) string, rest func(pos int) bool) bool {
+	// A name inside an unknown body can pass for the next snapshot and hide the
+	// real one, so classes that are not named like snapshots are a last resort.
+	doubted := false
+	likely := func(class string) bool {
+		named := strings.Contains(class, "Snapshot")
+		doubted = doubted || !named
+		return named
+	}
+	return p.search(pos, read, rest, likely) || doubted && p.search(pos, read, rest, func(string) bool { return true })
+}
+
+// search is one pass of try. admit judges each unknown class that follows another.
+func (p *headerParser) search(pos int, read func(*snapshotReader) string, rest func(int) bool, admit func(string) bool) bool {
 	var ends []int
 	for p.effort > 0 {
 		r := &snapshotReader{decoder: sliceDecoder(p.data, maxHeaderSize)}
 		r.take(pos)
 		met, unknown := 0, ""
 		r.passUnknown = func(class string) {
+			if r.err == nil && met > 0 && !admit(class) {
+				r.failf("%q is an unlikely serializer snapshot", class)
+			}
 			if r.err != nil {
 				return
 			}
