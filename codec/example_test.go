@@ -1,0 +1,39 @@
+package codec_test
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/cairn-state/cairn/codec"
+)
+
+func ExampleNew() {
+	durations := codec.New("duration",
+		func(dst []byte, d time.Duration) ([]byte, error) { return append(dst, d.String()...), nil },
+		func(data []byte) (time.Duration, error) { return time.ParseDuration(string(data)) })
+
+	data, _ := durations.Append(nil, 90*time.Second)
+	fmt.Println(durations.Decode(data))
+	// Output: 1m30s <nil>
+}
+
+func ExamplePairOf() {
+	routes := codec.PairOf(codec.String, codec.Int64)
+	fmt.Println(routes.Name(), codec.PreservesOrder(routes))
+	// Output: pair(string,int64) true
+}
+
+func ExampleUpgrade() {
+	type Total struct {
+		Cents    int64
+		Currency string
+	}
+	// The state used to be declared with codec.Int64.
+	totals := codec.Upgrade(codec.Int64, codec.JSON[Total](), func(cents int64) (Total, error) {
+		return Total{Cents: cents, Currency: "USD"}, nil
+	})
+
+	old, _ := codec.Int64.Append(nil, 250)
+	fmt.Println(totals.(codec.Versioned[Total]).DecodeVersion(0, old))
+	// Output: {250 USD} <nil>
+}
