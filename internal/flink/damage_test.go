@@ -82,6 +82,7 @@ func TestForgedStructureIsDamage(t *testing.T) {
 		"inline length":     job(keyedSubtask(0, cat(u8(7), i32(0), counted(), u8(1), utf(""), huge))),
 		"key-group range":   job(keyedSubtask(0, keyedHandle(128, intHeader, nil))),
 		"key's group":       job(keyedSubtask(0, keyedHandle(6, intHeader, intGroup))),
+		"no states":         keyedJob(keyedHeader(false, intSnap), run(0, keyOne, i32(2))),
 		"state ID":          keyedJob(intHeader, run(1, keyOne, i32(2))),
 		"key length":        keyedJob(intHeader, cat(u16(0), huge)),
 		"empty key":         keyedJob(intHeader, cat(u16(0), blob(nil), blob(nil))),

@@ -37,8 +37,8 @@ type description struct {
 type headerParser struct {
 	data     []byte
 	effort   int
-	key      *Type // nil in an operator-state stream
-	layouts  []*layout
+	key      *Type     // nil in an operator-state stream
+	layouts  []*layout // the result
 	firstErr error
 	unknown  error // names the first snapshot that needed a search
 }
@@ -59,12 +59,12 @@ func parseHeader(data []byte, keyed bool) (*header, error) {
 	if keyed {
 		ok = p.try(d.pos,
 			func(r *snapshotReader) string { p.key = r.topLevel(); return "the key" },
-			func(pos int) bool { return p.lists(pos, 1) })
+			func(pos int) bool { return p.lists(pos, 1, nil) })
 	} else {
 		if h.compressed {
 			p.data = bytes.TrimSuffix(data, []byte(snappyIdentifier))
 		}
-		ok = p.lists(d.pos, 2)
+		ok = p.lists(d.pos, 2, nil)
 	}
 	if !ok {
 		return nil, errors.Join(p.unknown, p.firstErr)
@@ -74,8 +74,9 @@ func parseHeader(data []byte, keyed bool) (*header, error) {
 }
 
 // lists parses n counted lists of descriptions, which must end the header.
-func (p *headerParser) lists(pos, n int) bool {
+func (p *headerParser) lists(pos, n int, done []*layout) bool {
 	if n == 0 {
+		p.layouts = done
 		if pos < len(p.data) && p.firstErr == nil {
 			p.firstErr = errors.New("the header does not end where the data begins")
 		}
@@ -84,26 +85,24 @@ func (p *headerParser) lists(pos, n int) bool {
 	var count int
 	return p.try(pos,
 		func(r *snapshotReader) string { count = r.u16(); return "the number of states" },
-		func(pos int) bool { return p.states(pos, count, n-1) })
+		func(pos int) bool { return p.states(pos, count, n-1, done) })
 }
 
 // states parses count descriptions and then the remaining lists.
-func (p *headerParser) states(pos, count, lists int) bool {
+func (p *headerParser) states(pos, count, lists int, done []*layout) bool {
 	if count == 0 {
-		return p.lists(pos, lists)
+		return p.lists(pos, lists, done)
 	}
-	before := len(p.layouts)
+	var state *layout
 	return p.try(pos,
 		func(r *snapshotReader) string {
 			d := r.description()
 			if r.err == nil {
-				state, err := d.layout(p.key)
-				p.layouts = append(p.layouts[:before], state)
-				r.fail(err)
+				state, r.err = d.layout(p.key)
 			}
 			return fmt.Sprintf("state %q", d.name)
 		},
-		func(pos int) bool { return p.states(pos, count-1, lists) })
+		func(pos int) bool { return p.states(pos, count-1, lists, append(done, state)) })
 }
 
 // try runs read at pos and rest after it, with each choice of ends for the

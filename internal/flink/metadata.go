@@ -147,7 +147,7 @@ func (r *metadataReader) subtask(o *Operator, index int) subtask {
 	s.keyed = r.keyedHandle(o, false)
 	o.RawKeyedBytes += r.keyedHandle(o, true).size()
 	o.Bytes += s.operator.size() + s.keyed.size()
-	if r.i32() != 0 || r.i32() != 0 {
+	if input, output := r.i32(), r.i32(); input != 0 || output != 0 {
 		r.failf("it holds records in flight, as an unaligned checkpoint does: %w", ErrNotCanonical)
 	}
 	return s

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/twmb/murmur3"
+	"go.uber.org/atomic"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn-state/cairn/storage"
@@ -198,11 +199,18 @@ func (o *Operator) describe(ctx context.Context) error {
 	problems := make([]error, len(handles))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(concurrentHeaders)
+	var failed atomic.Bool
 	for i, h := range handles {
+		if failed.Load() {
+			break
+		}
 		group.Go(func() error {
 			c := &cursor{ctx: ctx, store: o.store, stream: h.stream}
 			defer c.close()
-			if problems[i] = c.explain(h.readHeader(c)); c.fault != nil {
+			if problems[i] = c.explain(h.readHeader(c)); problems[i] != nil {
+				failed.Store(true)
+			}
+			if c.fault != nil {
 				return problems[i]
 			}
 			return nil
@@ -229,8 +237,14 @@ func (h *handle) readHeader(c *cursor) (err error) {
 		return err
 	}
 	keyed := h.elements == nil
-	if h.header, err = parseHeader(data, keyed); err != nil || keyed {
+	if h.header, err = parseHeader(data, keyed); err != nil {
 		return err
+	}
+	if len(h.header.states) == 0 && len(h.starts) > 0 {
+		return errors.New("a stream has data, but its header lists no states")
+	}
+	if keyed {
+		return nil
 	}
 	described := map[string]bool{}
 	for _, state := range h.header.states {
