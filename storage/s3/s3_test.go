@@ -65,7 +65,7 @@ func wantContent(t *testing.T, store storage.Storage, name string, want []byte) 
 func wantRest(t *testing.T, reader io.Reader, want []byte) {
 	t.Helper()
 	got := make([]byte, len(want)+1)
-	if n, err := io.ReadFull(reader, got); !bytes.Equal(got[:n], want) || err != io.ErrUnexpectedEOF { //nolint:errorlint // a wrapped one is a failure
+	if n, err := io.ReadFull(reader, got); !bytes.Equal(got[:n], want) || err != io.ErrUnexpectedEOF {
 		t.Errorf("read %d bytes (%v), not the %d that were stored", n, err, len(want))
 	}
 }
