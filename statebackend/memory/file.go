@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 
@@ -117,7 +116,7 @@ func (d *decoder) trailer() error {
 	switch _, err := d.source.ReadByte(); {
 	case err == nil:
 		return d.damage("there are bytes after its end")
-	case errors.Is(err, io.EOF):
+	case err == io.EOF: //nolint:errorlint // As in read.
 		return nil
 	default:
 		return err
