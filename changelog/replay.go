@@ -1,0 +1,186 @@
+package changelog
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cairn-state/cairn/internal/objects"
+	"github.com/cairn-state/cairn/internal/offheap"
+	"github.com/cairn-state/cairn/internal/segment"
+	"github.com/cairn-state/cairn/internal/table"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+const (
+	// replayBatches is how many batches of downloaded segments would fill the budget.
+	// Two are in memory at a time.
+	replayBatches     = 5
+	parallelDownloads = 8
+	// headSize is read first from each segment. It holds the index, unless there
+	// are very many key groups, and all of a small segment.
+	headSize = 8 << 10
+)
+
+// piece is the part of an inherited segment that the backend owns.
+type piece struct {
+	object ref.Object
+	groups ref.Range
+	data   []byte
+	blocks []segment.Block
+}
+
+// replay sets up the table, and brings in the logs. A log of about the size of the
+// budget goes to the table, which is quick and leaves it warm. A longer one
+// streams to the delegate.
+func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
+	var pieces []piece
+	var size int64
+	for _, part := range parts {
+		for _, s := range part.Log {
+			pieces, size = append(pieces, piece{object: s.Object, groups: part.Groups}), size+s.Object.Size
+		}
+	}
+	share := int64(limitsFor(b.config.Budget.Changelog()).share)
+	hasBase := slices.ContainsFunc(parts, func(p ref.Part) bool { return p.Base != nil })
+	consume := b.replayToTable
+	if size > share {
+		consume = b.apply
+	}
+	b.table = table.New(&b.open, !hasBase && size <= share)
+	b.replaying = true
+	b.upkeep()
+	if err := b.download(ctx, pieces, share/replayBatches, consume); err != nil {
+		return err
+	}
+	b.seal()
+	b.replaying, b.counts = false, counts{}
+	b.observe()
+	return nil
+}
+
+func (b *Backend) replayToTable(ctx context.Context, segments [][]segment.Block) error {
+	var writeErr error
+	err := mergeUntilDone(ctx, segments, segment.AnyOrder, func(change statebackend.Change) bool {
+		rowSize, _ := rowSizeOf(change.Key) // the merge has checked it
+		b.table.Write(change.Key, rowSize, change.Value, change.Delete)
+		if b.credit -= len(change.Key) + len(change.Value) + entryOverhead; b.credit < 0 {
+			writeErr = b.afterWrites(ctx)
+		}
+		return writeErr == nil
+	})
+	return errors.Join(err, writeErr)
+}
+
+// download passes the pieces to consume in order, in batches of about batchSize
+// bytes. It fetches each batch while the one before is being consumed.
+func (b *Backend) download(ctx context.Context, pieces []piece, batchSize int64, consume func(context.Context, [][]segment.Block) error) error {
+	defer freePieces(pieces)
+	var current []piece
+	for rest := pieces; len(rest) > 0 || len(current) > 0; {
+		next := rest[:batchLength(rest, batchSize)]
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(1 + parallelDownloads)
+		if len(current) > 0 {
+			group.Go(func() error { return consume(ctx, blocksOf(current)) })
+		}
+		for i := range next {
+			group.Go(func() error { return b.fetchPiece(ctx, &next[i]) })
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		freePieces(current)
+		current, rest = next, rest[len(next):]
+	}
+	return nil
+}
+
+func batchLength(pieces []piece, size int64) int {
+	for i, p := range pieces {
+		if size -= p.object.Size; i > 0 && size < 0 || i == maxUnfed {
+			return i
+		}
+	}
+	return len(pieces)
+}
+
+func blocksOf(pieces []piece) [][]segment.Block {
+	blocks := make([][]segment.Block, len(pieces))
+	for i, p := range pieces {
+		blocks[i] = p.blocks
+	}
+	return blocks
+}
+
+func freePieces(pieces []piece) {
+	for i := range pieces {
+		offheap.Free(pieces[i].data)
+		pieces[i].data, pieces[i].blocks = nil, nil
+	}
+}
+
+// fetchPiece reads a segment's index, and then only the blocks of the piece's key groups.
+func (b *Backend) fetchPiece(ctx context.Context, p *piece) error {
+	source := &rangeReader{ctx: ctx, backend: b, object: p.object}
+	index, err := segment.ReadIndex(source, p.object)
+	if err != nil {
+		return err
+	}
+	owned := index.Within(p.groups)
+	offset, size := owned.Span()
+	p.data = offheap.Alloc(int(size))
+	fromHead := copy(p.data, source.head[min(offset, int64(len(source.head))):])
+	if err := source.fetch(offset+int64(fromHead), p.data[fromHead:]); err != nil {
+		return err
+	}
+	if p.blocks, err = owned.Blocks(p.object.Name, p.data); err != nil || len(owned) < len(index) || len(index) == 0 {
+		return err
+	}
+	// With all of it in hand, a sound segment under the wrong name shows too.
+	hash := xxh3.New()
+	_, _ = hash.Write(source.head[:offset]) // a hash never fails
+	_, _ = hash.Write(p.data)
+	if hash.Sum64() != p.object.Checksum {
+		return &ref.DamageError{Object: p.object.Name, Err: errors.New("checksum mismatch")}
+	}
+	return nil
+}
+
+// rangeReader reads the start of an object in few requests, and keeps what it fetched.
+type rangeReader struct {
+	ctx     context.Context
+	backend *Backend
+	object  ref.Object
+	head    []byte
+	read    int
+}
+
+func (r *rangeReader) Read(p []byte) (int, error) {
+	have := len(r.head)
+	if want := int(min(r.object.Size, int64(max(headSize, r.read+len(p))))); want > have {
+		r.head = append(r.head, make([]byte, want-have)...)
+		if err := r.fetch(int64(have), r.head[have:]); err != nil {
+			return 0, err
+		}
+	}
+	n, err := bytes.NewReader(r.head[r.read:]).Read(p)
+	r.read += n
+	return n, err
+}
+
+func (r *rangeReader) fetch(offset int64, buffer []byte) error {
+	if len(buffer) == 0 {
+		return nil
+	}
+	stream, err := objects.OpenRange(r.ctx, r.backend.config.Storage, r.object, offset, int64(len(buffer)))
+	if err != nil {
+		return err
+	}
+	return errors.Join(segment.ReadFull(stream, r.object.Name, buffer), stream.Close())
+}

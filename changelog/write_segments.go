@@ -1,0 +1,65 @@
+package changelog
+
+import (
+	"bytes"
+	"fmt"
+	"iter"
+
+	"github.com/cairn-state/cairn/internal/offheap"
+	"github.com/cairn-state/cairn/internal/segment"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+// writtenSegmentSize is where WriteSegments ends a segment.
+const writtenSegmentSize = 8 << 20
+
+// WriteSegments encodes changes, whose keys must ascend, as a log that Open can
+// replay. Each segment holds a few megabytes, plus at most one change, and belongs
+// to emit. No changes make no segments.
+func WriteSegments(changes iter.Seq[statebackend.Change], emit func(segment []byte) error) error {
+	var open segment.Buffer
+	defer open.Free()
+	var groups ref.Range
+	flush := func() error {
+		draft := open.Seal()
+		defer draft.Free()
+		if draft.Records() == 0 {
+			return nil
+		}
+		encoded, _ := draft.Encode(groups)
+		defer offheap.Free(encoded)
+		return emit(bytes.Clone(encoded))
+	}
+	var previous []byte
+	for change := range changes {
+		if err := checkChange(change, previous); err != nil {
+			return err
+		}
+		previous = append(previous[:0], change.Key...)
+		if groups.End = statebackend.GroupOf(change.Key) + 1; open.Records() == 0 {
+			groups.Start = groups.End - 1
+		}
+		if change.Delete {
+			change.Value = nil
+		}
+		if open.Append(change.Key, change.Value, change.Delete); open.Size() >= writtenSegmentSize {
+			if err := flush(); err != nil {
+				return err
+			}
+		}
+	}
+	return flush()
+}
+
+func checkChange(change statebackend.Change, previous []byte) error {
+	switch _, ok := rowSizeOf(change.Key); {
+	case !ok || statebackend.GroupOf(change.Key) >= statebackend.MaxKeyGroups:
+		return invalidKey(change.Key)
+	case len(change.Value) > statebackend.MaxValueSize:
+		return tooLarge("value", len(change.Value), statebackend.MaxValueSize)
+	case bytes.Compare(previous, change.Key) >= 0:
+		return fmt.Errorf("key %.32x does not ascend from %.32x", change.Key, previous)
+	}
+	return nil
+}

@@ -1,0 +1,9 @@
+//go:build !linux
+
+package offheap
+
+const canMap = false
+
+func mapPages(int) []byte { return nil }
+
+func dropPages([]byte) {}
