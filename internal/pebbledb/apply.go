@@ -53,6 +53,19 @@ func (d *delegate) awaitLevel0() error {
 	return nil
 }
 
+// flush empties the memtable.
+func (d *delegate) flush() error {
+	if !d.unflushed {
+		return nil
+	}
+	if err := d.life.check(d.db.Flush()); err != nil {
+		return err
+	}
+	d.unflushed = false
+	d.directory.resume()
+	return nil
+}
+
 // batchWriter gathers changes for the memtable until they pass its limit. Then
 // it writes them as tables instead: they are sorted already, so a memtable
 // would only cost time and memory.
@@ -96,11 +109,19 @@ func (w *batchWriter) spill() error {
 }
 
 func (w *batchWriter) commit() error {
+	d := w.tables.d
 	if w.small == nil {
+		if err := d.flush(); err != nil {
+			return err
+		}
+		defer d.directory.refresh()
 		return w.tables.ingest()
 	}
-	d := w.tables.d
-	d.unflushed = d.unflushed || !w.small.Empty()
+	if w.small.Empty() {
+		return nil
+	}
+	d.unflushed = true
+	d.directory.suspend()
 	defer d.unflushedDeletes.Add(w.deletes)
 	return w.small.Commit(pebble.NoSync)
 }

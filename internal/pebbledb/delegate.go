@@ -32,6 +32,7 @@ type delegate struct {
 	closeOnce sync.Once
 	readers   readerSet
 	checked   checkedTables
+	directory directory
 
 	// changed wakes upkeep, and compacted wakes an Apply that waits for level 0 to shrink.
 	changed, compacted signal
@@ -54,11 +55,12 @@ func newDelegate(p Provider, config statebackend.Config) *delegate {
 		groups:    config.Groups,
 		logger:    config.Logger,
 		life:      life,
-		fs:        &shieldFS{FS: p.FS, life: life},
 		pool:      pool,
 		changed:   newSignal(),
 		compacted: newSignal(),
 	}
+	d.directory.d, d.directory.indexes = d, map[string]heldIndex{}
+	d.fs = &shieldFS{FS: p.FS, life: life, directory: &d.directory}
 	d.options = d.newOptions(members, p.Uncompressed)
 	return d
 }
@@ -92,6 +94,7 @@ func (d *delegate) Close() (err error) {
 		d.life.close()
 		d.busy.Wait()
 		d.readers.closeAll()
+		d.directory.clear()
 		if d.db != nil {
 			err = d.db.Close()
 		}

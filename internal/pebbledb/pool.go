@@ -28,6 +28,8 @@ type pool struct {
 	compactions *semaphore.Weighted
 	// upperKeys and bottomKeys count the entries above and in the members' lowest level.
 	upperKeys, bottomKeys atomic.Int64
+	// tableBytes is the size of the members' tables, and directoryBytes what their directories hold.
+	tableBytes, directoryBytes atomic.Int64
 
 	members int // guarded by pools
 }
@@ -76,11 +78,22 @@ func (p *pool) leave() {
 	}
 }
 
+// directoryRoom is the part of the cache that directories may take. The rest is for scans and memtables.
+func (p *pool) directoryRoom() int64 { return p.cache.MaxSize() / 4 * 3 }
+
+// wantsDirectories reports whether the tables are too large for the cache, while their filters and indexes are not.
+func (p *pool) wantsDirectories() bool {
+	const indexBytesPerBlock = 40
+	size := p.tableBytes.Load()
+	filters := (p.upperKeys.Load() + p.bottomKeys.Load()) * filterBitsPerKey / 8
+	return size > p.cache.MaxSize() && filters+size/blockSize*indexBytesPerBlock <= p.directoryRoom()
+}
+
 // filtersThatFit says which Bloom filters can stay in the cache beside the
 // indexes. One that cannot is worse than none: a table's filter is read whole,
 // and is many times the size of the block that it might save.
 func (p *pool) filtersThatFit() (upper, bottom bool) {
-	room := p.cache.MaxSize() * 2 / 3 * 8 / filterBitsPerKey
+	room := (p.cache.MaxSize() - p.directoryBytes.Load()) * 2 / 3 * 8 / filterBitsPerKey
 	upperKeys := p.upperKeys.Load()
 	return upperKeys <= room, upperKeys+p.bottomKeys.Load() <= room
 }

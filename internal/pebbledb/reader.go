@@ -27,6 +27,7 @@ type reader struct {
 
 	mu            sync.Mutex
 	points, spans *pebble.Iterator // nil until needed
+	blocks        *blockCursor     // likewise
 	useFilters    bool
 	limit         []byte
 }
@@ -43,11 +44,41 @@ func (r *reader) Get(key []byte) (value []byte, found bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
+	value, result := r.getFromDirectory(key)
+	if found = result == present; result == undecided {
+		value, found, err = r.getFromPebble(key)
+	}
+	if !found {
+		return nil, false, r.d.life.check(err)
+	}
+	if cap(r.value) > maxKeptValue {
+		r.value = nil
+	}
+	r.value = append(r.value[:0], value...)
+	return r.value, true, nil
+}
+
+func (r *reader) getFromDirectory(key []byte) ([]byte, lookupResult) {
+	runs := r.d.directory.current.Load()
+	if runs == nil {
+		return nil, undecided
+	}
+	if r.blocks == nil {
+		r.blocks = newBlockCursor(r.d.options)
+	}
+	value, result := runs.get(r.blocks, key)
+	if r.blocks.oversized {
+		r.stale.Store(true)
+	}
+	return value, result
+}
+
+func (r *reader) getFromPebble(key []byte) (value []byte, found bool, err error) {
 	if r.points == nil {
 		var options pebble.IterOptions
 		r.useFilters, options.UseL6Filters = r.d.pool.filtersThatFit()
 		if r.points, err = r.d.db.NewIter(&options); err != nil {
-			return nil, false, r.d.life.fail(err)
+			return nil, false, err
 		}
 	}
 	if r.useFilters {
@@ -56,16 +87,10 @@ func (r *reader) Get(key []byte) (value []byte, found bool, err error) {
 		found = r.seekWithoutFilters(key)
 	}
 	if !found {
-		return nil, false, r.d.life.check(r.points.Error())
+		return nil, false, r.points.Error()
 	}
-	if value, err = r.points.ValueAndErr(); err != nil {
-		return nil, false, r.d.life.fail(err)
-	}
-	if cap(r.value) > maxKeptValue {
-		r.value = nil
-	}
-	r.value = append(r.value[:0], value...)
-	return r.value, true, nil
+	value, err = r.points.ValueAndErr()
+	return value, err == nil, err
 }
 
 // seekWithoutFilters limits the seek to key, lest it walk the tombstones that follow.
@@ -150,7 +175,10 @@ func (r *reader) releaseLocked() {
 			_ = it.Close() // It repeats the error of its last call, which was reported then.
 		}
 	}
-	r.points, r.spans = nil, nil
+	if r.blocks != nil {
+		r.blocks.close()
+	}
+	r.points, r.spans, r.blocks = nil, nil, nil
 }
 
 // readerSet is the open readers of a delegate. Any goroutine may call it.

@@ -26,6 +26,8 @@ const (
 type shieldFS struct {
 	vfs.FS
 	life *lifetime
+	// directory must let go of a table before it is deleted.
+	directory *directory
 }
 
 // absorb latches err.
@@ -68,7 +70,7 @@ func (s *shieldFS) Rename(oldName, newName string) error {
 }
 
 func (s *shieldFS) Remove(name string) error {
-	if err := s.FS.Remove(name); !errors.Is(err, fs.ErrNotExist) {
+	if err := s.directory.remove(name, s.FS.Remove); !errors.Is(err, fs.ErrNotExist) {
 		s.absorb(err)
 	}
 	return nil

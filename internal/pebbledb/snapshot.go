@@ -12,7 +12,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/record"
-	"github.com/cockroachdb/pebble/v2/sstable"
 
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -34,11 +33,8 @@ func (d *delegate) Snapshot() (statebackend.Snapshot, error) {
 	}
 	defer d.busy.Done()
 	// A checkpoint leaves out the memtable.
-	if d.unflushed {
-		if err := d.life.check(d.db.Flush()); err != nil {
-			return nil, err
-		}
-		d.unflushed = false
+	if err := d.flush(); err != nil {
+		return nil, err
 	}
 	s := &snapshot{d: d, dir: d.newPath("snapshot-%d")}
 	if err := d.life.check(blame(d.liveDir(), d.db.Checkpoint(s.dir))); err != nil {
@@ -150,7 +146,7 @@ func (s *snapshot) tableGroups() (map[string]ref.Range, error) {
 	levels, err := db.SSTables()
 	files := map[string]ref.Range{}
 	for _, table := range slices.Concat(levels...) {
-		name := table.BackingSSTNum.String() + tableSuffix
+		name := tableName(table)
 		groups := ref.Range{Start: statebackend.GroupOf(table.Smallest.UserKey), End: statebackend.GroupOf(table.Largest.UserKey) + 1}
 		if other, ok := files[name]; ok {
 			groups = ref.Range{Start: min(groups.Start, other.Start), End: max(groups.End, other.End)}
@@ -207,17 +203,9 @@ func (d *delegate) scanCopy(ctx context.Context, dir string, groups ref.Range, v
 
 // checkTable reads every block of a table from the disk, past the cache.
 func (d *delegate) checkTable(path string) error {
-	file, err := d.fs.Open(path)
+	table, err := d.openTable(path)
 	if err != nil {
 		return blame(path, err)
-	}
-	readable, err := sstable.NewSimpleReadable(file)
-	if err != nil {
-		return errors.Join(err, file.Close())
-	}
-	table, err := sstable.NewReader(context.Background(), readable, d.options.MakeReaderOptions())
-	if err != nil {
-		return errors.Join(blame(path, err), readable.Close())
 	}
 	return errors.Join(blame(path, table.ValidateBlockChecksums()), table.Close())
 }

@@ -51,6 +51,7 @@ func (d *delegate) upkeep() {
 	count := func(c census) {
 		d.pool.upperKeys.Add(c.upperKeys - counted.upperKeys)
 		d.pool.bottomKeys.Add(c.bottomKeys - counted.bottomKeys)
+		d.pool.tableBytes.Add(int64(c.bytes) - int64(counted.bytes))
 		counted = c
 	}
 	defer count(census{})
@@ -65,6 +66,7 @@ func (d *delegate) upkeep() {
 			return
 		}
 		count(c)
+		d.directory.refresh()
 		d.readers.invalidate()
 		if c.garbage >= max(minGarbage, c.bytes/garbageShare) && !reclaiming.Load() && d.written.Swap(false) {
 			reclaiming.Store(true)

@@ -1,0 +1,176 @@
+package pebbledb
+
+import (
+	"bytes"
+	"path/filepath"
+	"slices"
+	"sort"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"go.uber.org/atomic"
+)
+
+// directory is the short way to a key when state is larger than the cache.
+// There nearly every block that Pebble caches is evicted before its second use,
+// and the caching costs more than the read. The directory holds every table's
+// filter and index instead, and reads the one block that has the key.
+//
+// It is only ever a short cut. While it cannot answer (a memtable is in use, the
+// indexes do not fit, a table has just gone, or a read fails), Pebble does, and
+// so Pebble alone reports faults.
+type directory struct {
+	d       *delegate
+	current atomic.Pointer[tableRuns] // nil while there is no short cut
+
+	// refreshing orders refreshes. It is held across calls into Pebble, which mu is not.
+	refreshing sync.Mutex
+	suspended  bool
+
+	mu      sync.Mutex
+	indexes map[string]heldIndex // by path
+}
+
+// heldIndex is an index with its claim on the cache's memory.
+type heldIndex struct {
+	*tableIndex
+	unreserve func()
+}
+
+// tableRuns lists runs of disjoint, sorted tables, the newest run first.
+// It stays right across compactions, which change no key's value.
+type tableRuns [][]runTable
+
+type runTable struct {
+	// The file may hold stale keys beyond these bounds, which are inclusive.
+	smallest, largest []byte
+	index             *tableIndex
+}
+
+type lookupResult int
+
+const (
+	undecided lookupResult = iota
+	present
+	absent
+	notInTable
+)
+
+// get returns present, absent or undecided. A value is lent until the cursor's next use.
+func (runs tableRuns) get(cursor *blockCursor, key []byte) ([]byte, lookupResult) {
+	for _, run := range runs {
+		i := sort.Search(len(run), func(i int) bool { return bytes.Compare(run[i].largest, key) >= 0 })
+		if i == len(run) || bytes.Compare(run[i].smallest, key) > 0 {
+			continue
+		}
+		if value, result := cursor.get(run[i].index, key); result != notInTable {
+			return value, result
+		}
+	}
+	return nil, absent
+}
+
+// suspend must come before any write to the memtable.
+func (dir *directory) suspend() {
+	dir.refreshing.Lock()
+	defer dir.refreshing.Unlock()
+	dir.suspended = true
+	dir.current.Store(nil)
+}
+
+// resume brings the directory up to date, given that the memtable is empty.
+func (dir *directory) resume() {
+	dir.refreshing.Lock()
+	dir.suspended = false
+	dir.refreshing.Unlock()
+	dir.refresh()
+}
+
+// refresh brings the directory up to date, unless it is suspended.
+func (dir *directory) refresh() {
+	dir.refreshing.Lock()
+	defer dir.refreshing.Unlock()
+	switch {
+	case !dir.d.pool.wantsDirectories():
+		dir.clear()
+	case !dir.suspended:
+		dir.current.Store(dir.listRuns())
+	}
+}
+
+// listRuns returns nil unless it can index every table.
+func (dir *directory) listRuns() *tableRuns {
+	levels, err := dir.d.db.SSTables()
+	if err != nil {
+		return nil
+	}
+	// The tables of level 0 overlap, and are listed oldest first.
+	slices.Reverse(levels[0])
+	var runs tableRuns
+	for _, tables := range append(slices.Collect(slices.Chunk(levels[0], 1)), levels[1:]...) {
+		run := make([]runTable, len(tables))
+		for i, table := range tables {
+			run[i] = runTable{smallest: table.Smallest.UserKey, largest: table.Largest.UserKey, index: dir.index(table)}
+			if run[i].index == nil {
+				return nil
+			}
+		}
+		runs = append(runs, run)
+	}
+	return &runs
+}
+
+// index returns nil if the table cannot be read, or there is no room for it.
+func (dir *directory) index(info pebble.SSTableInfo) *tableIndex {
+	path := filepath.Join(dir.d.liveDir(), tableName(info))
+	dir.mu.Lock()
+	defer dir.mu.Unlock()
+	if held, ok := dir.indexes[path]; ok {
+		return held.tableIndex
+	}
+	pool := dir.d.pool
+	if pool.directoryBytes.Load() > pool.directoryRoom() {
+		return nil
+	}
+	table, err := dir.d.openTable(path)
+	if err != nil {
+		return nil
+	}
+	index, err := newTableIndex(table)
+	if err != nil {
+		_ = table.Close()
+		return nil
+	}
+	pool.directoryBytes.Add(index.size())
+	dir.indexes[path] = heldIndex{index, pool.cache.Reserve(int(index.size()))}
+	return index
+}
+
+// remove closes a table, if it is open, and keeps it closed while it is deleted.
+func (dir *directory) remove(path string, remove func(string) error) error {
+	dir.mu.Lock()
+	defer dir.mu.Unlock()
+	dir.drop(path)
+	return remove(path)
+}
+
+func (dir *directory) clear() {
+	dir.current.Store(nil)
+	dir.mu.Lock()
+	defer dir.mu.Unlock()
+	for path := range dir.indexes {
+		dir.drop(path)
+	}
+}
+
+func (dir *directory) drop(path string) {
+	if held, ok := dir.indexes[path]; ok {
+		delete(dir.indexes, path)
+		_ = held.file.Readable().Close() // Closing the block reader itself would race with reads.
+		held.unreserve()
+		dir.d.pool.directoryBytes.Sub(held.size())
+	}
+}
+
+// tableName returns the name of the file that holds a table.
+func tableName(info pebble.SSTableInfo) string { return info.BackingSSTNum.String() + tableSuffix }

@@ -1,0 +1,136 @@
+package pebbledb
+
+import (
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+
+	dt "github.com/cairn-state/cairn/internal/delegatetest"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+// openLarge opens a store as if others had already filled the cache that it shares.
+func openLarge(t *testing.T, bases ...statebackend.BaseSource) *dt.Store {
+	s := dt.Open(t, Provider{}, config{Budget: statebackend.NewBudget(0), Bases: bases})
+	inner(s).pool.tableBytes.Add(minCacheSize + 1)
+	inner(s).directory.refresh()
+	return s
+}
+
+// checkWithoutPebble reads some keys of each group, present or not, and requires that the directory answers.
+func checkWithoutPebble(t *testing.T, s *dt.Store, keys int) {
+	t.Helper()
+	eventually(t, "no read reaches Pebble", func() bool {
+		before := inner(s).db.Metrics().Filter
+		for _, change := range dt.Deletes(all, 0, keys) {
+			s.CheckGet(change.Key)
+		}
+		return inner(s).db.Metrics().Filter == before
+	})
+}
+
+func TestTheDirectoryAgreesWithAMap(t *testing.T) {
+	const keys = 100
+	s, random := openLarge(t), rand.New(rand.NewPCG(3, 4))
+	// One key is never touched again, and is read throughout while tables come and go.
+	s.Write(dt.Puts(all, keys, keys+1, 1, 0)...)
+	var background sync.WaitGroup
+	stop := make(chan struct{})
+	defer background.Wait()
+	defer close(stop)
+	background.Go(func() {
+		reader := s.NewReader()
+		defer reader.Close()
+		for {
+			select {
+			case <-stop:
+				return
+			default:
+			}
+			if value, _, err := reader.Get(dt.Key(8, keys)); len(value) != 1 || err != nil {
+				t.Errorf("a concurrent read gave %x, %v", value, err)
+				return
+			}
+		}
+	})
+
+	for step := range 40 {
+		changes := dt.Puts(all, 0, keys, 1000, byte(step))
+		keep := []float64{0.005, 0.3, 0.3, 0.9}[random.IntN(4)]
+		changes = slices.DeleteFunc(changes, func(statebackend.Change) bool { return random.Float64() >= keep })
+		for i := range changes {
+			changes[i].Delete = random.IntN(8) == 0
+			if step%2 == 0 {
+				clear(changes[i].Value) // So that blocks are compressed.
+			}
+		}
+		s.Write(changes...)
+		for _, change := range changes {
+			s.CheckGet(change.Key)
+		}
+		if step%4 == 0 {
+			must(t, s.Capture().Close())
+			for _, change := range dt.Deletes(all, 0, keys) {
+				s.CheckGet(change.Key)
+			}
+		}
+	}
+}
+
+func TestTheDirectoryHidesKeysThatWereCutAway(t *testing.T) {
+	whole := dt.Open(t, Provider{}, config{})
+	whole.Write(dt.Puts(all, 0, 100, 100, 0)...)
+	whole.Write(dt.Puts(all, 0, 50, 100, 1)...)
+	middle := ref.Range{Start: 5, End: 9}
+	s := openLarge(t, whole.Base(middle))
+	s.Model = whole.Model.Within(dt.SpanOf(middle))
+	checkWithoutPebble(t, s, 110)
+}
+
+func TestTheDirectoryReadsALargeValue(t *testing.T) {
+	s := openLarge(t)
+	s.Write(dt.Puts(ref.Range{End: 2}, 0, 1, 2*maxKeptValue, 0)...)
+	checkWithoutPebble(t, s, 2)
+}
+
+func TestTheDirectoryLeavesDamageToBeNamed(t *testing.T) {
+	s := openLarge(t)
+	s.Write(dt.Puts(all, 0, 100, 100, 0)...)
+	checkWithoutPebble(t, s, 100)
+	tables, err := filepath.Glob(filepath.Join(inner(s).liveDir(), "*"+tableSuffix))
+	must(t, err)
+	content, err := os.ReadFile(tables[0])
+	must(t, err)
+	content[len(content)/2] ^= 1
+	must(t, os.WriteFile(tables[0], content, 0o600))
+	for key := range s.Model {
+		_, _, _ = s.Reader.Get([]byte(key))
+	}
+	checkBroken(t, s, isDamageTo(filepath.Base(tables[0])))
+}
+
+func TestTheDirectoryGivesItsMemoryBack(t *testing.T) {
+	s := openLarge(t)
+	pool := inner(s).pool
+	s.Write(dt.Puts(all, 0, 100, 100, 0)...)
+	one := pool.directoryBytes.Load()
+	for seed := range byte(compactDepth) {
+		s.Write(dt.Puts(all, 0, 100, 100, seed)...)
+	}
+	eventually(t, "only the compacted table is held", func() bool {
+		held := pool.directoryBytes.Load()
+		return held > 0 && held < 2*one
+	})
+	checkWithoutPebble(t, s, 100)
+
+	pool.bottomKeys.Add(1e9) // The indexes no longer fit.
+	s.Write(dt.Puts(all, 0, 100, 100, 9)...)
+	if held := pool.directoryBytes.Load(); held != 0 {
+		t.Errorf("%d bytes are still held", held)
+	}
+	s.Check()
+}
