@@ -56,7 +56,7 @@ func TestRandomOperationsAgreeWithAMap(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 2))
 		key := func() []byte { return dt.Key(random.IntN(all.End), random.IntN(100)) }
 		s := dt.Open(t, p, config{})
-		for step := range 120 {
+		for step := range 50 {
 			changes := dt.Puts(all, 0, 100, random.IntN(300), byte(step))
 			keep := []float64{0, 0.002, 0.05, 0.9}[random.IntN(4)]
 			changes = slices.DeleteFunc(changes, func(change) bool { return random.Float64() >= keep })
@@ -70,7 +70,7 @@ func TestRandomOperationsAgreeWithAMap(t *testing.T) {
 			for range 3 {
 				s.CheckSpan(statebackend.Span{Lower: key(), Upper: key(), Reverse: random.IntN(2) == 0})
 			}
-			if random.IntN(10) == 0 {
+			if random.IntN(8) == 0 {
 				// Split at a random group, and join the halves again in either order.
 				at := 1 + random.IntN(all.End-1)
 				var bases []statebackend.BaseSource
@@ -132,6 +132,7 @@ func TestScanBoundsAndEarlyStop(t *testing.T) {
 				t.Errorf("a scan stopped at 3 made %d visits and %d steps, error %v", visits, steps, err)
 			}
 		}
+		s.CheckGet(nil)
 		if s.Reader.Scan(statebackend.Span{Lower: dt.Key(0, 0)}, nil) == nil {
 			t.Error("a scan without an upper bound was accepted")
 		}

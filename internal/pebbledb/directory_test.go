@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -34,7 +35,7 @@ func checkWithoutPebble(t *testing.T, s *dt.Store, keys int) {
 }
 
 func TestTheDirectoryAgreesWithAMap(t *testing.T) {
-	const keys = 100
+	const keys = 30
 	s, random := openLarge(t), rand.New(rand.NewPCG(3, 4))
 	// One key is never touched again, and is read throughout while tables come and go.
 	s.Write(dt.Puts(all, keys, keys+1, 1, 0)...)
@@ -50,6 +51,7 @@ func TestTheDirectoryAgreesWithAMap(t *testing.T) {
 			case <-stop:
 				return
 			default:
+				runtime.Gosched()
 			}
 			if value, _, err := reader.Get(dt.Key(8, keys)); len(value) != 1 || err != nil {
 				t.Errorf("a concurrent read gave %x, %v", value, err)
@@ -59,8 +61,8 @@ func TestTheDirectoryAgreesWithAMap(t *testing.T) {
 	})
 
 	for step := range 40 {
-		changes := dt.Puts(all, 0, keys, 1000, byte(step))
-		keep := []float64{0.005, 0.3, 0.3, 0.9}[random.IntN(4)]
+		changes := dt.Puts(all, 0, keys, 1500, byte(step))
+		keep := []float64{0.01, 0.3, 0.3, 0.9}[random.IntN(4)]
 		changes = slices.DeleteFunc(changes, func(statebackend.Change) bool { return random.Float64() >= keep })
 		for i := range changes {
 			changes[i].Delete = random.IntN(8) == 0

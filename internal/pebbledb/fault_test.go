@@ -138,10 +138,11 @@ func TestAnyFailedCallGivesAnErrorOrTheRightState(t *testing.T) {
 		return err
 	}
 
-	for _, lasting := range []bool{false, true} {
+	// A lasting fault fails nearly the same calls from one start as from the next.
+	for lasting, stride := range map[bool]int64{false: 1, true: 5} {
 		t.Run(fmt.Sprint("lasting=", lasting), func(t *testing.T) {
-			failures, root := 0, t.TempDir()
-			for failAt := int64(1); ; failAt++ {
+			failures, root := int64(0), t.TempDir()
+			for failAt := int64(1); ; failAt += stride {
 				var calls atomic.Int64
 				dir := filepath.Join(root, fmt.Sprint(failAt))
 				err := live(t, faulty(func(errorfs.Op) error {
@@ -162,7 +163,7 @@ func TestAnyFailedCallGivesAnErrorOrTheRightState(t *testing.T) {
 					break
 				}
 			}
-			if failures < 100 {
+			if failures < 100/stride {
 				t.Errorf("only %d faults had an effect", failures)
 			}
 		})

@@ -41,7 +41,7 @@ func (d *delegate) NewReader() statebackend.Reader {
 func (r *reader) Get(key []byte) (value []byte, found bool, err error) {
 	err = r.lock()
 	defer r.unlock()
-	if err != nil {
+	if err != nil || len(key) < statebackend.HeaderSize {
 		return nil, false, err
 	}
 	value, result := r.getFromDirectory(key)
@@ -105,6 +105,9 @@ func (r *reader) Scan(span statebackend.Span, visit statebackend.Visitor) error 
 	defer r.unlock()
 	if err != nil {
 		return err
+	}
+	if span.Lower != nil && len(span.Lower) == 0 {
+		span.Lower = []byte{0} // Under the race detector, Pebble panics on an empty key.
 	}
 	if nonEmpty, err := delegatecheck.Span(span); !nonEmpty {
 		return err

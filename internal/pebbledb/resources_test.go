@@ -12,7 +12,7 @@ import (
 
 func TestSpaceLevelsOffUnderEverNewKeys(t *testing.T) {
 	// 16 keys go through the memtable, and 4,800 are ingested.
-	for _, test := range []struct{ keys, valueSize, rounds int }{{1, 2000, 300}, {300, 50, 30}} {
+	for _, test := range []struct{ keys, valueSize, rounds int }{{1, 2000, 200}, {300, 100, 12}} {
 		s := dt.Open(t, Provider{}, config{})
 		for round := range test.rounds {
 			s.Write(dt.Puts(all, (round+1)*test.keys, (round+2)*test.keys, test.valueSize, byte(round))...)

@@ -42,10 +42,10 @@ func (s *shieldFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File
 		s.absorb(err)
 		return &shieldFile{shield: s}, nil
 	}
-	f := &shieldFile{shield: s, file: file, buffer: writeBuffers.Get().(*bufio.Writer)}
-	f.buffer.Reset(file)
-	if !strings.HasSuffix(name, tableSuffix) {
-		f.flush() // The MANIFEST stays open, and must not keep a buffer.
+	f := &shieldFile{shield: s, file: file}
+	if strings.HasSuffix(name, tableSuffix) {
+		f.buffer = writeBuffers.Get().(*bufio.Writer)
+		f.buffer.Reset(file)
 	}
 	return f, nil
 }
@@ -85,7 +85,7 @@ var writeBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 2
 type shieldFile struct {
 	shield *shieldFS
 	file   vfs.File      // nil if there is nothing to write to
-	buffer *bufio.Writer // nil once flushed
+	buffer *bufio.Writer // only for a table
 }
 
 func (f *shieldFile) Write(p []byte) (int, error) {
@@ -101,17 +101,13 @@ func (f *shieldFile) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (f *shieldFile) flush() {
+func (f *shieldFile) Close() error {
 	if f.buffer != nil {
 		f.shield.absorb(f.buffer.Flush())
 		f.buffer.Reset(nil)
 		writeBuffers.Put(f.buffer)
 		f.buffer = nil
 	}
-}
-
-func (f *shieldFile) Close() error {
-	f.flush()
 	if f.file != nil {
 		f.shield.absorb(f.file.Close())
 		f.file = nil

@@ -113,14 +113,11 @@ func (d *decoder) trailer() error {
 	if binary.BigEndian.Uint64(checksum) != want {
 		return d.damage("checksum mismatch")
 	}
-	switch _, err := d.source.ReadByte(); {
-	case err == nil:
+	surplus, err := io.Copy(io.Discard, io.LimitReader(d.source, 1))
+	if surplus > 0 {
 		return d.damage("there are bytes after its end")
-	case err == io.EOF: //nolint:errorlint // As in read.
-		return nil
-	default:
-		return err
 	}
+	return err
 }
 
 func (d *decoder) damage(format string, args ...any) error {
