@@ -53,7 +53,7 @@ func (f Format[T]) Encode(value *T) ([]byte, error) {
 	return binary.BigEndian.AppendUint64(record, xxh3.Hash(record)), nil
 }
 
-// Decode checks the frame and fills value, which does not alias record.
+// Decode checks the frame and replaces value, which does not alias record.
 func (f Format[T]) Decode(record []byte, value *T) error {
 	if len(record) < headerSize+checksumSize || string(record[:magicSize]) != f.Magic {
 		return fmt.Errorf("not a %s record", f.Magic)
@@ -66,5 +66,6 @@ func (f Format[T]) Decode(record []byte, value *T) error {
 	if version := binary.BigEndian.Uint16(record[magicSize:]); version > f.Version {
 		return fmt.Errorf("%s version %d (this release reads up to %d): %w", f.Magic, version, f.Version, ref.ErrNewerFormat)
 	}
+	*value = *new(T) // omitted fields must not keep what a reused value had
 	return decoder.Unmarshal(record[headerSize:end], value)
 }

@@ -1,0 +1,258 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/registry"
+	"github.com/cairn-state/cairn/statebackend"
+	"github.com/cairn-state/cairn/storage"
+)
+
+// lastSweepTimeout bounds the tidying up at Close. The next owner sweeps what is left.
+const lastSweepTimeout = 10 * time.Second
+
+// Coordinator owns a location and takes the checkpoints of one job. It keeps
+// nothing that a successor needs: Open resumes from storage alone. Any goroutine may call it.
+type Coordinator struct {
+	config         Config
+	collector      *registry.Collector
+	stopCollecting context.CancelFunc
+	// background counts the collector and the writes under way.
+	background sync.WaitGroup
+	// ended is closed when the job fails or closes.
+	ended     chan struct{}
+	closeOnce sync.Once
+
+	planning sync.Mutex
+	plans    plans // guarded by planning
+
+	mu      sync.Mutex
+	machine *machine
+	// links has the way to each task, by slot.
+	links   []func(Command)
+	pending map[ref.CheckpointID]*Pending
+	timer   *time.Timer
+	// written is closed, and replaced, whenever the write of a head ends; writeErr is its error.
+	written  chan struct{}
+	writeErr error
+	stats    Stats
+	// trouble is the latest failure since the last checkpoint that Health should show.
+	trouble error
+}
+
+// plans caches how one checkpoint is shared out, by operator.
+type plans struct {
+	manifest   *Manifest
+	byOperator map[string][]TaskState
+}
+
+// Open takes the location over, which fences any former owner, and makes its
+// latest checkpoint, or what config.Start asks for, the one that tasks restore.
+func Open(ctx context.Context, config Config) (*Coordinator, error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	config.Policy, config.Operators = config.Policy.withDefaults(), slices.Clone(config.Operators)
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	opened, err := takeOver(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	m := newMachine(config, opened, time.Now())
+	c := &Coordinator{
+		config:  config,
+		ended:   make(chan struct{}),
+		machine: m,
+		links:   make([]func(Command), len(m.tasks)),
+		pending: map[ref.CheckpointID]*Pending{},
+		written: make(chan struct{}),
+		stats:   Stats{Failed: map[Reason]uint64{}},
+	}
+	if latest := m.head.Latest(); latest != nil {
+		c.stats.Last = &Result{ID: latest.ID, Started: latest.Time, Bytes: latest.Size()}
+	}
+	c.collector = registry.NewCollector(config.Storage, m.registry, &c.mu)
+	var collecting context.Context
+	collecting, c.stopCollecting = context.WithCancel(context.Background())
+	c.background.Go(func() { c.collector.Run(collecting) })
+	c.step(func(*machine, time.Time) {}) // sets the timer
+	return c, nil
+}
+
+// KeyGroups returns the job's number of key groups.
+func (c *Coordinator) KeyGroups() int { return c.machine.keyGroups }
+
+// Assign begins an attempt of a task from the latest checkpoint. Once the task
+// has restored, call Connect. A task that has been connected needs a Failover first.
+func (c *Coordinator) Assign(ctx context.Context, task ref.TaskID) (assignment Assignment, err error) {
+	for assigned := false; !assigned && err == nil; {
+		var latest *Manifest
+		var state TaskState
+		if latest, err = c.awaitSettled(ctx, task); err != nil {
+			break
+		}
+		if state, err = c.plan(ctx, latest, task); err != nil {
+			break
+		}
+		c.step(func(m *machine, _ time.Time) {
+			if err = m.assignable(task); err == nil && m.settle() && m.head.Latest() == latest {
+				assignment, assigned = m.assign(task, state), true
+			}
+		})
+	}
+	return assignment, err
+}
+
+// awaitSettled returns the latest checkpoint once no write can change it.
+func (c *Coordinator) awaitSettled(ctx context.Context, task ref.TaskID) (latest *Manifest, err error) {
+	for waits := 0; ; waits++ {
+		var written <-chan struct{}
+		c.step(func(m *machine, _ time.Time) {
+			latest, err = m.head.Latest(), m.assignable(task)
+			// The first wait may have been for a checkpoint's commit; the second was for our own try.
+			if err == nil && waits > 1 && c.writeErr != nil {
+				err = fmt.Errorf("the outcome of an earlier commit is still unknown: %w", c.writeErr)
+			}
+			if err == nil && !m.settle() {
+				written = c.written
+			}
+		})
+		if written == nil {
+			return latest, err
+		}
+		select {
+		case <-written:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (c *Coordinator) plan(ctx context.Context, latest *Manifest, task ref.TaskID) (TaskState, error) {
+	if latest == nil {
+		return TaskState{}, nil
+	}
+	c.planning.Lock()
+	defer c.planning.Unlock()
+	if c.plans.manifest != latest {
+		c.plans = plans{manifest: latest, byOperator: map[string][]TaskState{}}
+	}
+	if c.plans.byOperator[task.Operator] == nil {
+		plan, err := latest.Plan(ctx, c.config.Storage, task.Operator, c.machine.parallelism(task.Operator))
+		if err != nil {
+			return TaskState{}, err
+		}
+		c.plans.byOperator[task.Operator] = plan
+	}
+	return c.plans.byOperator[task.Operator][task.Index], nil
+}
+
+// Connect records that an attempt is running, and how commands reach it. deliver
+// runs under the coordinator's lock: it must not block or call the coordinator.
+func (c *Coordinator) Connect(task ref.TaskID, attempt ref.Attempt, deliver func(Command)) (err error) {
+	if deliver == nil {
+		return errors.New("a task needs a way to receive commands")
+	}
+	c.step(func(m *machine, _ time.Time) {
+		var slot int
+		if slot, err = m.start(task, attempt); err == nil {
+			c.links[slot] = deliver
+		}
+	})
+	return err
+}
+
+// Receive takes a task's report. If the error wraps ErrStaleAttempt, the sender has been replaced.
+func (c *Coordinator) Receive(report Report) (err error) {
+	c.step(func(m *machine, now time.Time) { err = m.receive(report, now) })
+	return err
+}
+
+// Failover ends the attempts of a region and aborts the cuts in flight. Assign each of its tasks again.
+func (c *Coordinator) Failover(region ...ref.TaskID) (err error) {
+	c.step(func(m *machine, now time.Time) { err = m.failover(region, now) })
+	return err
+}
+
+// Checkpoint triggers a checkpoint. The sources have been sent its trigger when it returns.
+func (c *Coordinator) Checkpoint() (*Pending, error) { return c.trigger(nil, 0) }
+
+// Savepoint triggers a savepoint at an empty destination. ctx covers only the check that it is empty.
+func (c *Coordinator) Savepoint(ctx context.Context, destination storage.Storage, options SavepointOptions) (*Pending, error) {
+	if options.Timeout < 0 {
+		return nil, fmt.Errorf("the savepoint's timeout is negative: %s", options.Timeout)
+	}
+	id, err := NewSavepoint(ctx, destination)
+	if err != nil {
+		return nil, err
+	}
+	target := SavepointTarget{ID: id, Location: destination.Location(), Storage: destination, Canonical: options.Canonical, Stop: options.Stop}
+	return c.trigger(&target, options.Timeout)
+}
+
+func (c *Coordinator) trigger(target *SavepointTarget, timeout time.Duration) (pending *Pending, err error) {
+	c.step(func(m *machine, now time.Time) {
+		var trigger Trigger
+		if trigger, err = m.trigger(target, timeout, now); err == nil {
+			pending = &Pending{id: trigger.ID, coordinator: c, done: make(chan struct{})}
+			c.pending[trigger.ID] = pending
+		}
+	})
+	return pending, err
+}
+
+// Stats returns the current figures.
+func (c *Coordinator) Stats() Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	stats := c.stats
+	stats.Failed, stats.ConsecutiveFailures, stats.InFlight = maps.Clone(stats.Failed), c.machine.failures, len(c.machine.cuts)
+	if stats.Last != nil {
+		stats.Last = new(*stats.Last)
+	}
+	return stats
+}
+
+// Health returns nil, or why the job has ended, or why checkpoints or deletes are failing.
+func (c *Coordinator) Health() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return cmp.Or(c.machine.err, errors.Join(c.trouble, c.collector.Err()))
+}
+
+// Done is closed when the job has failed or been closed.
+func (c *Coordinator) Done() <-chan struct{} { return c.ended }
+
+// Err returns why Done is closed, or nil if it is not.
+func (c *Coordinator) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.machine.err
+}
+
+// Close aborts the cuts in flight, waits for a commit that is under way, and
+// deletes what no checkpoint needs, unless it was fenced. Close the tasks first.
+func (c *Coordinator) Close() {
+	c.closeOnce.Do(func() {
+		c.step(func(m *machine, now time.Time) { m.halt(statebackend.ErrClosed, now) })
+		c.stopCollecting()
+		c.background.Wait()
+		if errors.Is(c.Err(), ErrFenced) {
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), lastSweepTimeout)
+		defer cancel()
+		if err := c.collector.Sweep(ctx); err != nil {
+			c.config.Logger.Warn("unneeded objects are left for the next owner to delete", "error", err)
+		}
+	})
+}

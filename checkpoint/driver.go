@@ -1,0 +1,148 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cairn-state/cairn/internal/objects"
+	"github.com/cairn-state/cairn/statebackend"
+	"github.com/cairn-state/cairn/storage"
+)
+
+// step gives the machine one event, and carries out its effects. Nothing here waits for I/O.
+func (c *Coordinator) step(event func(m *machine, now time.Time)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m, now := c.machine, time.Now()
+	alive := m.err == nil
+	event(m, now)
+	out := m.out
+	m.out = effects{}
+
+	// Notices go first, so that whoever waits for a checkpoint finds its effects in place.
+	for _, message := range out.commands {
+		if deliver := c.links[message.slot]; deliver != nil {
+			deliver(message.command)
+		}
+	}
+	for _, ended := range out.results {
+		c.publish(ended)
+	}
+	if out.head != nil {
+		c.background.Go(func() { c.writeHead(out.head) })
+	}
+	if out.savepoint != nil {
+		c.background.Go(func() { c.writeSavepoint(out.savepoint) })
+	}
+	for _, p := range out.purges {
+		c.collector.Purge(p.target.Storage, p.prefix)
+	}
+	if out.sweep {
+		c.collector.RequestSweep()
+	} else if len(out.results) > 0 {
+		c.collector.Wake()
+	}
+	if alive && m.err != nil {
+		c.announceEnd(m.err)
+	}
+	c.schedule(now)
+}
+
+func (c *Coordinator) schedule(now time.Time) {
+	at, wanted := c.machine.nextTick()
+	switch {
+	case wanted && c.timer == nil:
+		c.timer = time.AfterFunc(at.Sub(now), func() { c.step((*machine).tick) })
+	case wanted:
+		c.timer.Reset(at.Sub(now))
+	case c.timer != nil:
+		c.timer.Stop()
+	}
+}
+
+func (c *Coordinator) announceEnd(err error) {
+	close(c.ended)
+	if errors.Is(err, ErrFenced) {
+		c.stopCollecting()
+	}
+	if errors.Is(err, statebackend.ErrClosed) && !errors.Is(err, ErrTooManyFailures) {
+		return
+	}
+	c.config.Logger.Error("the job has failed", "error", err)
+	if c.config.OnFailure != nil {
+		c.config.OnFailure(err)
+	}
+}
+
+// publish makes the end of a cut visible: in the figures, the log, the listener and its Pending.
+func (c *Coordinator) publish(ended outcome) {
+	result := ended.result
+	var err error
+	if ended.err == nil {
+		c.recordSuccess(result)
+	} else {
+		c.recordFailure(result, ended.err)
+		err = ended.err
+	}
+	if c.config.OnResult != nil {
+		c.config.OnResult(result, err)
+	}
+	if pending := c.pending[result.ID]; pending != nil {
+		if ended.err != nil && ended.err.Reason == Subsumed {
+			result, err = *c.stats.Last, nil
+		}
+		delete(c.pending, pending.id)
+		pending.result, pending.err = result, err
+		close(pending.done)
+	}
+}
+
+func (c *Coordinator) recordSuccess(result Result) {
+	if result.Savepoint != "" {
+		c.stats.Savepoints++
+	}
+	if result.Savepoint == "" || result.Stopped {
+		c.stats.Completed++
+		c.stats.Last, c.trouble = &result, nil
+	}
+}
+
+func (c *Coordinator) recordFailure(result Result, failure *Failure) {
+	c.stats.Failed[failure.Reason]++
+	counted := failure.Reason.Counted()
+	// These two can recur for ever without reaching the limit, so Health has to show them.
+	if result.Savepoint == "" && (counted || failure.Reason == NotRunning || failure.Reason == UnionStateFinished) {
+		c.trouble = failure
+	}
+	if counted || failure.Reason == SavepointFailed {
+		c.config.Logger.Warn("checkpoint failed", "error", failure, "consecutive", c.machine.failures, "limit", c.config.Policy.FailureLimit)
+	}
+}
+
+func (c *Coordinator) writeHead(head *Head) {
+	ctx, cancel := context.WithTimeout(context.Background(), c.config.Policy.Timeout)
+	defer cancel()
+	result := commitHead(ctx, c.config.Storage, head)
+	c.step(func(m *machine, now time.Time) {
+		m.headWritten(result, now)
+		close(c.written)
+		c.written, c.writeErr = make(chan struct{}), result.err
+	})
+}
+
+// writeSavepoint copies the state of finished tasks, which took no part, and then writes the manifest.
+func (c *Coordinator) writeSavepoint(write *savepointWrite) {
+	ctx, cancel := context.WithDeadline(context.Background(), write.deadline)
+	defer cancel()
+	destination := write.target.Storage
+	put := objects.Numbered(destination, write.target.ID+"-finished-")
+	manifest, err := write.manifest.copy(ctx, c.config.Storage, put, func(t TaskState) bool { return t.Finished })
+	handedOver := false
+	if err == nil {
+		err = CommitSavepoint(ctx, destination, manifest)
+		handedOver = !errors.Is(err, storage.ErrExists)
+	}
+	size := write.manifest.Size()
+	c.step(func(m *machine, now time.Time) { m.savepointWritten(write.manifest.ID, size, handedOver, err, now) })
+}

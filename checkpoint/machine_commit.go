@@ -1,0 +1,170 @@
+package checkpoint
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cairn-state/cairn/ref"
+)
+
+// commitNext starts the commit of the newest checkpoint that is ready. Its success subsumes the others.
+func (m *machine) commitNext() {
+	if m.writing != nil || m.err != nil {
+		return
+	}
+	for _, c := range slices.Backward(m.cuts) {
+		if c.phase == ready {
+			c.phase = committing
+			m.write(m.head.with(c.manifest, m.policy.Retain))
+			return
+		}
+	}
+}
+
+func (m *machine) write(head Head) {
+	head.Number, head.NextCheckpoint = m.nextNumber, m.nextID
+	m.writing, m.out.head = &head, &head
+}
+
+// settle reports whether the latest checkpoint is beyond doubt, and otherwise
+// works towards that. A task must not restore before: a record that landed later
+// would name output that the new attempt had already rolled back.
+func (m *machine) settle() bool {
+	if m.writing == nil && len(m.doubts) > 0 && m.err == nil {
+		m.write(m.head)
+	}
+	return m.writing == nil && len(m.doubts) == 0
+}
+
+// headWritten takes the result of out.head.
+func (m *machine) headWritten(result headResult, now time.Time) {
+	head := *m.writing
+	m.writing = nil
+	var c *cut // nil for a record that only settles doubts
+	if i := slices.IndexFunc(m.cuts, func(c *cut) bool { return c.phase == committing }); i >= 0 {
+		c = m.cuts[i]
+	}
+	switch result.outcome {
+	case headOvertaken:
+		m.nextNumber++
+		m.write(head)
+		return
+	case headCommitted:
+		m.committed(head, result.superseded)
+		if c != nil {
+			m.complete(c, now)
+		}
+	case headFenced, headUnknown:
+		if result.outcome == headFenced {
+			m.halt(result.err, now)
+			m.err = result.err // it outranks any earlier cause, since it forbids cleaning up
+		}
+		if c != nil {
+			m.doubts = append(m.doubts, c.trigger.ID)
+			m.fail(c, &Failure{Reason: CommitFailed, Err: result.err}, now)
+		}
+	}
+	m.commitNext()
+}
+
+// committed lets go of all that the new head does not name. Records in doubt
+// had its number or a lower one, so none of them can be the highest any more.
+func (m *machine) committed(head Head, superseded []string) {
+	for _, manifest := range m.head.Checkpoints {
+		if !slices.Contains(head.Checkpoints, manifest) {
+			m.registry.Drop(manifest.ID)
+		}
+	}
+	for _, id := range m.doubts {
+		m.registry.Drop(id)
+	}
+	m.registry.Supersede(superseded...)
+	m.head, m.nextNumber, m.doubts = head, head.Number+1, nil
+}
+
+func (m *machine) complete(c *cut, now time.Time) {
+	m.failures, m.stopped = 0, c.trigger.IsStop()
+	m.end(c, c.manifest.Size(), nil, now)
+	for _, older := range slices.Clone(m.cuts) {
+		if older.trigger.ID < c.trigger.ID && older.trigger.Savepoint == nil {
+			m.fail(older, &Failure{Reason: Subsumed}, now)
+		}
+	}
+	m.broadcast(Command{Completed: new(c.trigger.ID)})
+}
+
+// savepointWritten takes the result of out.savepoint. handedOver says that its manifest may exist.
+func (m *machine) savepointWritten(id ref.CheckpointID, size int64, handedOver bool, err error, now time.Time) {
+	c := m.find(id)
+	if handedOver {
+		m.registry.HandOver(id)
+	}
+	switch {
+	case err != nil:
+		m.fail(c, &Failure{Reason: SavepointFailed, Err: err}, now)
+	case !c.trigger.IsStop():
+		m.registry.Drop(id)
+		m.end(c, size, nil, now)
+	case c.doomed != nil:
+		m.fail(c, c.doomed, now)
+	default:
+		c.phase = ready
+		m.commitNext()
+	}
+}
+
+// abort fails a cut, unless it has ended or its outcome is up to a write that is under way.
+func (m *machine) abort(c *cut, failure *Failure, now time.Time) {
+	switch {
+	case !slices.Contains(m.cuts, c) || c.phase == committing:
+	case c.phase == saving:
+		c.doomed = failure
+	default:
+		m.fail(c, failure, now)
+	}
+}
+
+func (m *machine) abortAll(reason Reason, cause error, now time.Time) {
+	for _, c := range slices.Clone(m.cuts) {
+		m.abort(c, &Failure{Reason: reason, Err: cause}, now)
+	}
+}
+
+// fail is the one way for a cut to fail, so that each is counted at most once and none is missed.
+func (m *machine) fail(c *cut, failure *Failure, now time.Time) {
+	id := c.trigger.ID
+	failure.ID = id
+	if !slices.Contains(m.doubts, id) {
+		m.registry.Drop(id)
+	}
+	if target := c.trigger.Savepoint; target != nil {
+		if prefix, ours := m.registry.Abandon(id); ours {
+			m.out.purges = append(m.out.purges, purge{*target, prefix})
+		}
+		if failure.Reason.Counted() {
+			failure.Reason, failure.Err = SavepointFailed, errors.Join(errors.New(failure.Reason.String()), failure.Err)
+		}
+	}
+	m.end(c, 0, failure, now)
+	if failure.Reason != NotRunning && failure.Reason != Subsumed {
+		m.broadcast(Command{Aborted: &id})
+	}
+	if failure.Reason.Counted() {
+		if m.failures++; m.failures >= m.policy.FailureLimit {
+			m.halt(fmt.Errorf("%w (%d): %w", ErrTooManyFailures, m.failures, failure), now)
+		}
+	}
+}
+
+func (m *machine) end(c *cut, size int64, failure *Failure, now time.Time) {
+	m.cuts = slices.DeleteFunc(m.cuts, func(other *cut) bool { return other == c })
+	result := Result{ID: c.trigger.ID, Started: c.started, Duration: now.Sub(c.started), Bytes: size, Stopped: failure == nil && c.trigger.IsStop()}
+	if target := c.trigger.Savepoint; target != nil {
+		result.Savepoint = target.Location
+	} else {
+		m.lastEnded = now
+	}
+	m.out.results = append(m.out.results, outcome{result, failure})
+}

@@ -1,0 +1,72 @@
+package checkpoint
+
+import (
+	"context"
+	"time"
+
+	"github.com/cairn-state/cairn/ref"
+)
+
+// Result describes a checkpoint or savepoint that has ended.
+type Result struct {
+	ID ref.CheckpointID
+	// Started is when it was triggered, and Duration the time from then to its end.
+	Started  time.Time
+	Duration time.Duration
+	// Bytes is the size of all the objects that it names, new or not.
+	Bytes int64
+	// Savepoint is the savepoint's location; it is empty for a checkpoint.
+	Savepoint string
+	// Stopped marks a savepoint that also completed the job's last checkpoint.
+	Stopped bool
+}
+
+// Pending is a checkpoint or savepoint on its way. Any goroutine may call it.
+type Pending struct {
+	id          ref.CheckpointID
+	coordinator *Coordinator
+
+	done   chan struct{}
+	result Result
+	err    error
+}
+
+// ID returns the ID of the cut.
+func (p *Pending) ID() ref.CheckpointID { return p.id }
+
+// Done is closed once Wait would not block.
+func (p *Pending) Done() <-chan struct{} { return p.done }
+
+// Wait returns once the cut is durable, or with a *Failure. If a later checkpoint
+// completes first, and so covers this one, the result is that one's. If ctx ends
+// first, the cut goes on.
+func (p *Pending) Wait(ctx context.Context) (Result, error) {
+	select {
+	case <-p.done:
+		return p.result, p.err
+	case <-ctx.Done():
+		return Result{}, ctx.Err()
+	}
+}
+
+// Cancel gives up the cut, unless its manifest is already being written. Wait tells which.
+func (p *Pending) Cancel() {
+	p.coordinator.step(func(m *machine, now time.Time) {
+		if c := m.find(p.id); c != nil && c.phase != saving {
+			m.abort(c, &Failure{Reason: Canceled, Err: context.Canceled}, now)
+		}
+	})
+}
+
+// Stats counts a coordinator's checkpoints since it opened.
+type Stats struct {
+	// Completed counts checkpoints, those of stops included, and Savepoints counts savepoints.
+	Completed, Savepoints uint64
+	// Failed counts the cuts that did not complete.
+	Failed map[Reason]uint64
+	// ConsecutiveFailures is the count that Policy.FailureLimit limits.
+	ConsecutiveFailures int
+	InFlight            int
+	// Last is the latest checkpoint, or nil if there is none. For the restored one, Duration is 0.
+	Last *Result
+}

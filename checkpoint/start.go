@@ -1,0 +1,140 @@
+package checkpoint
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/storage"
+)
+
+// Start chooses what a job begins from. The zero value resumes from the latest checkpoint.
+//
+// Any other start begins a new lineage, and is carried out once: the location
+// remembers it, and opening it again with the same Start resumes. To go back to
+// the same source a second time, change Label.
+type Start struct {
+	// Savepoint is copied into the location before any task starts. It is only
+	// read, and once the job has opened it may be moved or deleted.
+	Savepoint storage.Storage
+	// Checkpoint is a retained checkpoint to go back to.
+	Checkpoint *ref.CheckpointID
+	// Empty starts without state.
+	Empty bool
+
+	// Label tells apart two starts from one source.
+	Label string
+	// OnlyIfNew ignores the start if the location already has a checkpoint.
+	OnlyIfNew bool
+	// DiscardDamaged lets Savepoint or Empty replace a location whose head record
+	// cannot be read. Everything that was stored there is then deleted.
+	DiscardDamaged bool
+}
+
+// Origin records a start that has been carried out. If it names no source, the start was empty.
+type Origin struct {
+	SavepointID       string            `cbor:"1,keyasint,omitempty"`
+	SavepointLocation string            `cbor:"2,keyasint,omitempty"`
+	Checkpoint        *ref.CheckpointID `cbor:"3,keyasint,omitempty"`
+	Label             string            `cbor:"4,keyasint,omitempty"`
+}
+
+func (s Start) sources() int {
+	count := 0
+	for _, set := range []bool{s.Savepoint != nil, s.Checkpoint != nil, s.Empty} {
+		if set {
+			count++
+		}
+	}
+	return count
+}
+
+func (s Start) validate() error {
+	if s.sources() > 1 {
+		return errors.New("a start may set only one of Savepoint, Checkpoint and Empty")
+	}
+	if s.DiscardDamaged && s.Savepoint == nil && !s.Empty {
+		return errors.New("DiscardDamaged needs a Savepoint, or Empty, to say what replaces the damage")
+	}
+	return nil
+}
+
+// matches compares without reading the savepoint, which may be gone by now.
+func (s Start) matches(origin Origin) bool {
+	switch {
+	case s.Label != origin.Label:
+		return false
+	case s.Savepoint != nil:
+		return origin.SavepointID != "" && origin.SavepointLocation == s.Savepoint.Location()
+	case s.Checkpoint != nil:
+		return origin.Checkpoint != nil && *origin.Checkpoint == *s.Checkpoint
+	}
+	return origin.SavepointID == "" && origin.Checkpoint == nil
+}
+
+// apply changes head, a copy of the newest record, into the one that opens the location.
+func (s Start) apply(ctx context.Context, head *Head) error {
+	if s.sources() == 0 || s.OnlyIfNew && len(head.Checkpoints) > 0 || slices.ContainsFunc(head.Origins, s.matches) {
+		return nil
+	}
+	origin, lineage := Origin{Checkpoint: s.Checkpoint, Label: s.Label}, ref.Lineage(rand.Text())
+	switch {
+	case s.Savepoint != nil:
+		manifest, err := ReadSavepoint(ctx, s.Savepoint)
+		if err != nil {
+			return err
+		}
+		origin.SavepointID, origin.SavepointLocation = manifest.SavepointID, s.Savepoint.Location()
+		moved := slices.IndexFunc(head.Origins, func(o Origin) bool { return o.SavepointID == origin.SavepointID && o.Label == s.Label })
+		if moved >= 0 {
+			head.Origins[moved] = origin
+			return nil
+		}
+		head.NextCheckpoint = max(head.NextCheckpoint, manifest.ID+1)
+	case s.Checkpoint != nil:
+		manifest, err := head.Find(*s.Checkpoint)
+		if err != nil {
+			return err
+		}
+		// Its objects are here already, so the new lineage has its own checkpoint at once.
+		again := *manifest
+		again.ID, again.Lineage = head.NextCheckpoint, lineage
+		*head = head.with(&again, len(head.Checkpoints)+1)
+	}
+	head.Lineage, head.Origins = lineage, append(head.Origins, origin)
+	return nil
+}
+
+// Importing returns the savepoint that the lineage began from, while the location has no copy of it yet.
+func (h *Head) Importing() (Origin, bool) {
+	if len(h.Origins) == 0 || h.Latest() != nil {
+		return Origin{}, false
+	}
+	origin := h.Origins[len(h.Origins)-1]
+	return origin, origin.SavepointID != ""
+}
+
+// findSavepoint opens the source of an import, which nothing else may stand in for.
+func (c Config) findSavepoint(ctx context.Context, origin Origin) (source storage.Storage, manifest *Manifest, err error) {
+	switch {
+	case c.Start.Savepoint != nil && c.Start.Savepoint.Location() == origin.SavepointLocation:
+		source = c.Start.Savepoint
+	case c.OpenLocation != nil:
+		source, err = c.OpenLocation(ctx, origin.SavepointLocation)
+	default:
+		err = errors.New("give it as Start.Savepoint")
+	}
+	if err == nil {
+		manifest, err = ReadSavepoint(ctx, source)
+	}
+	if err == nil && manifest.SavepointID != origin.SavepointID {
+		err = errors.New("another savepoint is there now; change Start.Label to start from that one")
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("the job was started from the savepoint at %s and has no copy of it yet: %w", origin.SavepointLocation, err)
+	}
+	return source, manifest, nil
+}

@@ -1,0 +1,142 @@
+package cairn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/bounded"
+	"github.com/cairn-state/cairn/internal/mailbox"
+	"github.com/cairn-state/cairn/internal/task"
+	"github.com/cairn-state/cairn/internal/workdir"
+	"github.com/cairn-state/cairn/materializer"
+	"github.com/cairn-state/cairn/statebackend/lsm"
+	"github.com/cairn-state/cairn/storage"
+)
+
+// environment is Options, checked and with its defaults filled in.
+type environment struct {
+	Options
+	requests bounded.Counters
+	// events runs the listener.
+	events mailbox.Queue
+}
+
+func newEnvironment(options Options) (*environment, error) {
+	if (options.Location == "") == (options.Storage == nil) {
+		return nil, errors.New("set exactly one of Options.Location and Options.Storage")
+	}
+	if options.StorageTimeout < 0 || options.WriteTimeout < 0 {
+		return nil, errors.New("a timeout in the options is negative")
+	}
+	env := &environment{Options: options}
+	if env.OpenLocation == nil {
+		env.OpenLocation = openDirectory
+	}
+	if env.Storage == nil {
+		dir, err := storage.NewDir(env.Location)
+		if err != nil {
+			return nil, err
+		}
+		env.Storage = dir
+	}
+	if env.Delegate == nil {
+		env.Delegate = lsm.New()
+	}
+	env.Resources = cmp.Or(env.Resources, processResources())
+	env.StorageTimeout = cmp.Or(env.StorageTimeout, 5*time.Minute)
+	env.Logger = cmp.Or(env.Logger, slog.Default())
+	return env, cmp.Or(env.Resources.validate(), env.Materialize.Validate())
+}
+
+func openDirectory(_ context.Context, location string) (storage.Storage, error) {
+	return storage.NewDir(location)
+}
+
+// bound gives a store the deadline and the counters.
+func (e *environment) bound(store storage.Storage) bounded.Store {
+	if already, ok := store.(bounded.Store); ok {
+		store = already.Inner
+	}
+	return bounded.Store{Inner: store, Timeout: e.StorageTimeout, Counters: &e.requests}
+}
+
+// pooled also makes its uploads wait their turn, which head records never do.
+func (e *environment) pooled(store storage.Storage) bounded.Store {
+	limited := e.bound(store)
+	limited.Uploads = e.Resources.uploads
+	return limited
+}
+
+func (e *environment) coordinatorConfig(job JobOptions) checkpoint.Config {
+	config := checkpoint.Config{
+		Storage: e.bound(e.Storage), Operators: job.Operators, Unaligned: job.Unaligned, DropOperators: job.DropOperators,
+		KeyGroups: e.KeyGroups, Policy: e.Checkpoints, Start: e.Start, Logger: e.Logger,
+		OpenLocation: func(ctx context.Context, location string) (storage.Storage, error) {
+			store, err := e.OpenLocation(ctx, location)
+			return e.bound(store), err
+		},
+	}
+	if e.Start.Savepoint != nil {
+		config.Start.Savepoint = e.bound(e.Start.Savepoint)
+	}
+	if listen := e.Listener.CheckpointEnded; listen != nil {
+		config.OnResult = func(result Result, err error) { e.events.Post(func() { listen(result, err) }) }
+	}
+	if listen := e.Listener.JobFailed; listen != nil {
+		config.OnFailure = func(err error) { e.events.Post(func() { listen(err) }) }
+	}
+	return config
+}
+
+func (e *environment) taskConfig(assignment Assignment, dir *workdir.Dir, send func(Report)) task.Config {
+	id := assignment.Task
+	config := task.Config{
+		Assignment: assignment, Storage: e.pooled(e.Storage), Send: send, Destination: e.destination,
+		Provider: e.Delegate, Dir: dir, Budget: e.Resources.budget, WriteTimeout: e.WriteTimeout, Now: e.Clock,
+		Materialize: e.Materialize, Slots: e.Resources.materializations, Stagger: e.Resources.nextStagger(),
+		Logger: e.Logger.With("task", id.String()),
+	}
+	if listen := e.Listener.MaterializationEnded; listen != nil {
+		config.OnMaterialized = func(result materializer.Result) { e.events.Post(func() { listen(id, result) }) }
+	}
+	if listen := e.Listener.MaterializationOverdue; listen != nil {
+		config.OnOverdue = func(overdue *OverdueError) { e.events.Post(func() { listen(id, overdue) }) }
+	}
+	return config
+}
+
+func (e *environment) destination(ctx context.Context, target *checkpoint.SavepointTarget) (storage.Storage, error) {
+	if target.Storage != nil {
+		return e.pooled(target.Storage), nil
+	}
+	store, err := e.OpenLocation(ctx, target.Location)
+	return e.pooled(store), err
+}
+
+// openWorkDir returns nil if the delegate needs no disk.
+func (e *environment) openWorkDir(id TaskID) (*workdir.Dir, error) {
+	if !e.Delegate.UsesDisk() {
+		return nil, nil
+	}
+	root, keepTables := e.WorkDir, true
+	if root == "" {
+		var err error
+		if root, err = workdir.DefaultRoot(); err != nil {
+			return nil, err
+		}
+		switch e.Storage.(type) {
+		case *storage.Dir, *storage.Memory:
+			keepTables = false // there is no download to save, and these locations are often temporary
+		}
+	}
+	dir, err := workdir.Open(root, e.Storage.Location(), id, keepTables)
+	if err != nil {
+		return nil, fmt.Errorf("task %s: %w", id, err)
+	}
+	return dir, nil
+}

@@ -1,0 +1,126 @@
+package cairn_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+
+	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/state"
+	"github.com/cairn-state/cairn/storage"
+)
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func scratch() (dir string, remove func()) {
+	dir, err := os.MkdirTemp("", "cairn-example-")
+	check(err)
+	return dir, func() { check(os.RemoveAll(dir)) }
+}
+
+func countWord(ctx context.Context, dir, word string) {
+	store, err := cairn.Open(ctx, cairn.Options{Location: dir}) // restores the latest checkpoint
+	check(err)
+	defer store.Close()
+
+	counts, err := state.NewValue(store, "counts", codec.String, codec.Int64)
+	check(err)
+	n, _, err := counts.Get(word)
+	check(err)
+	check(counts.Set(word, n+1))
+
+	pending, err := store.Checkpoint(ctx) // cuts now; the upload runs in the background
+	check(err)
+	_, err = pending.Wait(ctx) // durable
+	check(err)
+	fmt.Println(word, n+1)
+}
+
+// Each run restores what the one before it checkpointed.
+func Example() {
+	dir, remove := scratch()
+	defer remove()
+	countWord(context.Background(), dir, "stone")
+	countWord(context.Background(), dir, "stone")
+	// Output:
+	// stone 1
+	// stone 2
+}
+
+func ExampleStore_Savepoint() {
+	ctx := context.Background()
+	dir, remove := scratch()
+	defer remove()
+	store, err := cairn.Open(ctx, cairn.Options{Location: filepath.Join(dir, "old")})
+	check(err)
+	counts, err := state.NewValue(store, "counts", codec.String, codec.Int64)
+	check(err)
+	check(counts.Set("stone", 7))
+
+	savepoint, err := storage.NewDir(filepath.Join(dir, "savepoint"))
+	check(err)
+	pending, err := store.Savepoint(ctx, savepoint, cairn.SavepointOptions{})
+	check(err)
+	_, err = pending.Wait(ctx)
+	check(err)
+	check(store.Close())
+
+	store, err = cairn.Open(ctx, cairn.Options{
+		Location: filepath.Join(dir, "new"),
+		Start:    cairn.Start{Savepoint: savepoint},
+	})
+	check(err)
+	defer store.Close()
+	counts, err = state.NewValue(store, "counts", codec.String, codec.Int64)
+	check(err)
+	fmt.Println(counts.Get("stone"))
+	// Output: 7 true <nil>
+}
+
+// A source and two counters, driven from one goroutine to keep the example short.
+func ExampleJob() {
+	ctx := context.Background()
+	dir, remove := scratch()
+	defer remove()
+
+	job, err := cairn.OpenJob(ctx, cairn.Options{Location: dir}, cairn.JobOptions{
+		Operators: []cairn.Operator{
+			{Name: "read", Parallelism: 1, Source: true},
+			{Name: "count", Parallelism: 2},
+		},
+	})
+	check(err)
+	defer job.Close()
+	source, err := job.OpenTask(ctx, cairn.TaskID{Operator: "read"})
+	check(err)
+	defer source.Close()
+	var counters []*cairn.Store
+	for i := range 2 {
+		counter, err := job.OpenTask(ctx, cairn.TaskID{Operator: "count", Index: i})
+		check(err)
+		defer counter.Close()
+		counters = append(counters, counter)
+	}
+
+	pending, err := job.Checkpoint()
+	check(err)
+	<-source.Due()
+	barriers, err := source.RunDue() // cuts the source
+	check(err)
+	for _, barrier := range barriers {
+		for _, counter := range counters {
+			check(counter.Cut(barrier)) // once it has come in on every input
+		}
+	}
+	result, err := pending.Wait(ctx)
+	check(err)
+	fmt.Println("completed", result.ID)
+	// Output: completed 1
+}

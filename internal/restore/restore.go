@@ -1,0 +1,72 @@
+// Package restore turns stored parts into a working backend.
+package restore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cairn-state/cairn/changelog"
+	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/workdir"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+// Keyed is a changelog backend together with its delegate.
+type Keyed struct {
+	Backend  *changelog.Backend
+	Delegate statebackend.Delegate
+	// Kept is the base whose files the delegate took over as they are, if any.
+	Kept *ref.Base
+	// ReusedBytes is the size of the tables that were on the local disk already.
+	ReusedBytes int64
+}
+
+// Open restores the bases of config.Parts into a new delegate, and replays their
+// logs. dir may be nil if the provider uses no disk.
+func Open(ctx context.Context, provider statebackend.Provider, dir *workdir.Dir, config changelog.Config) (*Keyed, error) {
+	based := slices.DeleteFunc(slices.Clone(config.Parts), func(p ref.Part) bool { return p.Base == nil })
+	// The first base is opened in place and the others are rewritten, so the largest goes first.
+	slices.SortStableFunc(based, func(a, b ref.Part) int { return cmp.Compare(weight(b), weight(a)) })
+
+	keyed := &Keyed{}
+	fetcher := &workdir.Fetcher{Storage: config.Storage, Dir: dir}
+	delegate := statebackend.Config{Groups: config.Groups, Budget: config.Budget, Logger: config.Logger}
+	for _, part := range based {
+		if part.Base.Format != provider.Format() {
+			return nil, fmt.Errorf("%w: it was written by the delegate %q, and this one is %q; a canonical savepoint restores on either",
+				checkpoint.ErrIncompatible, part.Base.Format, provider.Format())
+		}
+		delegate.Bases = append(delegate.Bases, statebackend.BaseSource{Groups: part.Groups, Files: part.Base.Files, Fetch: fetcher})
+		keyed.Kept = cmp.Or(keyed.Kept, part.Base)
+	}
+	if dir != nil {
+		delegate.Dir = dir.Delegate()
+	}
+
+	var err error
+	if keyed.Delegate, err = provider.Open(ctx, delegate); err != nil {
+		return nil, err
+	}
+	config.Delegate = keyed.Delegate
+	if keyed.Backend, err = changelog.Open(ctx, config); err != nil {
+		return nil, errors.Join(err, keyed.Delegate.Close())
+	}
+	keyed.ReusedBytes = fetcher.Reused.Load()
+	return keyed, nil
+}
+
+// Close closes the backend and then the delegate.
+func (k *Keyed) Close() error { return errors.Join(k.Backend.Close(), k.Delegate.Close()) }
+
+// weight estimates how many bytes of a part's base lie in its key groups.
+func weight(part ref.Part) int64 {
+	var bytes int64
+	for _, file := range part.Base.Files {
+		bytes += file.Object.Size * int64(file.Groups.Intersect(part.Groups).Len()) / int64(max(1, file.Groups.Len()))
+	}
+	return bytes
+}

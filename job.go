@@ -1,0 +1,116 @@
+package cairn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/mailbox"
+	"github.com/cairn-state/cairn/storage"
+)
+
+// Job owns a location and coordinates the checkpoints of many tasks. Open those
+// in this process with OpenTask. For one elsewhere, use Assign, the function
+// [OpenTask], Connect and Receive. Any goroutine may call a Job.
+type Job struct {
+	env         *environment
+	coordinator *checkpoint.Coordinator
+}
+
+// OpenJob takes over the location, which fences its former owner, and prepares
+// to restore its latest checkpoint. No checkpoint is taken until every task is open.
+func OpenJob(ctx context.Context, options Options, job JobOptions) (*Job, error) {
+	env, err := newEnvironment(options)
+	if err != nil {
+		return nil, err
+	}
+	coordinator, err := checkpoint.Open(ctx, env.coordinatorConfig(job))
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", env.Storage.Location(), err)
+	}
+	return &Job{env: env, coordinator: coordinator}, nil
+}
+
+// KeyGroups returns the number of key groups, for routing keys to tasks.
+func (j *Job) KeyGroups() int { return j.coordinator.KeyGroups() }
+
+// OpenTask restores one task in this process, from the latest checkpoint.
+// To open a task for a second time, call Failover first.
+func (j *Job) OpenTask(ctx context.Context, task TaskID) (*Store, error) {
+	assignment, err := j.Assign(ctx, task)
+	if err != nil {
+		return nil, err
+	}
+	// A report is refused only once the attempt has ended, which the task is told.
+	store, err := openStore(ctx, j.env, assignment, func(report Report) { _ = j.Receive(report) })
+	if err != nil {
+		return nil, err
+	}
+	store.job = j
+	if err := j.coordinator.Connect(task, assignment.Attempt, store.Receive); err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	return store, nil
+}
+
+// Assign begins an attempt of a task in another process. Carry the assignment
+// there, give it to [OpenTask], and call Connect once that has returned.
+func (j *Job) Assign(ctx context.Context, task TaskID) (Assignment, error) {
+	return j.coordinator.Assign(ctx, task)
+}
+
+// Connect says that an assigned task is running. send is to carry each command to
+// that task's [Store.Receive]. It is called in order, on a goroutine of its own, and may block.
+func (j *Job) Connect(assignment Assignment, send func(Command)) error {
+	if send == nil {
+		return errors.New("a task needs a way to receive commands")
+	}
+	var outbox mailbox.Queue
+	return j.coordinator.Connect(assignment.Task, assignment.Attempt, func(command Command) {
+		outbox.Post(func() { send(command) })
+	})
+}
+
+// Receive takes a report from a task in another process. Reports may be late,
+// repeated or reordered. After ErrStaleAttempt, have the sender closed.
+func (j *Job) Receive(report Report) error { return j.coordinator.Receive(report) }
+
+// Failover ends a region's tasks, and aborts the checkpoints in flight. Close the
+// region's stores and open them again; they restore from the last completed
+// checkpoint while all other tasks keep running.
+func (j *Job) Failover(region ...TaskID) error { return j.coordinator.Failover(region...) }
+
+// Checkpoint sends the sources a trigger, and returns at once.
+func (j *Job) Checkpoint() (*Pending, error) { return j.coordinator.Checkpoint() }
+
+// Savepoint sends the sources the trigger for a savepoint of the whole job, once
+// it has checked that the destination is empty. The savepoint goes on after ctx ends.
+func (j *Job) Savepoint(ctx context.Context, destination storage.Storage, options SavepointOptions) (*Pending, error) {
+	if destination != nil {
+		destination = j.env.bound(destination)
+	}
+	return j.coordinator.Savepoint(ctx, destination, options)
+}
+
+// Stats returns the job's figures. Each store has its own.
+func (j *Job) Stats() JobStats {
+	return JobStats{Checkpoints: j.coordinator.Stats(), Storage: j.env.storageStats()}
+}
+
+// Health returns nil, or why the job has ended, or why its checkpoints or its clean-up are failing.
+func (j *Job) Health() error { return j.coordinator.Health() }
+
+// Done is closed when the job has failed or been closed. Its tasks are then halted.
+func (j *Job) Done() <-chan struct{} { return j.coordinator.Done() }
+
+// Err returns why Done is closed, or nil if it is not.
+func (j *Job) Err() error { return j.coordinator.Err() }
+
+// Close aborts the checkpoints in flight and deletes what no checkpoint needs.
+// It takes no checkpoint. Close the job's stores first.
+func (j *Job) Close() error {
+	j.coordinator.Close()
+	j.env.events.Drain()
+	return nil
+}

@@ -1,0 +1,174 @@
+package materializer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cairn-state/cairn/ref"
+)
+
+func (m *Materializer) loop(ctx context.Context) {
+	defer close(m.done)
+	for ctx.Err() == nil && m.Err() == nil {
+		m.trimTables()
+		id, running, lookAgain := m.poll(time.Now())
+		if running {
+			m.run(ctx, id)
+			continue
+		}
+		m.warnIfOverdue(time.Now())
+		select {
+		case <-ctx.Done():
+		case <-m.wake:
+		case <-lookAgain:
+		}
+	}
+}
+
+// poll asks the ledger for a run if one is due. If none is running, lookAgain
+// fires when time alone could change that; it is nil if only a Wake could.
+func (m *Materializer) poll(now time.Time) (id ref.MaterializationID, running bool, lookAgain <-chan time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if id, running = m.ledger.Running(); running {
+		return id, true, nil
+	}
+	log, policy := m.config.Backend.Stats(), m.config.Policy
+	if !log.Unmaterialized {
+		return 0, false, nil
+	}
+	startAt := m.dueAt
+	if log.LogBytes >= policy.LogBytes || log.LogSegments >= maxLogSegments || m.lastErr != nil {
+		startAt = m.notBefore
+	}
+	if !now.Before(startAt) {
+		m.ledger.Request(now)
+	}
+	if since, owed := m.ledger.Owed(); owed {
+		startAt = slices.MaxFunc([]time.Time{since, m.warnedAt}, time.Time.Compare).Add(policy.OverdueAfter)
+	}
+	id, running = m.ledger.Running()
+	return id, running, time.After(startAt.Sub(now))
+}
+
+func (m *Materializer) warnIfOverdue(now time.Time) {
+	m.mu.Lock()
+	overdue := m.overdue(now)
+	m.mu.Unlock()
+	if overdue == nil || now.Sub(m.warnedAt) < m.config.Policy.OverdueAfter {
+		return
+	}
+	m.warnedAt = now
+	m.config.Logger.Warn("materialization is overdue, and the log is growing",
+		"due", overdue.Due, "blocker", overdue.Blocker.ID, "since", overdue.Blocker.Since, "why", overdue.Blocker.Phase.String())
+	if m.config.OnOverdue != nil {
+		m.config.OnOverdue(overdue)
+	}
+}
+
+// trimTables drops the local copies of older bases once the latest is confirmed.
+func (m *Materializer) trimTables() {
+	m.mu.Lock()
+	base := m.adopted
+	confirmed := base != nil && !slices.ContainsFunc(m.ledger.Open(), func(e Entry) bool { return e.ID == base.ID })
+	if confirmed {
+		m.adopted = nil
+	}
+	m.mu.Unlock()
+	if confirmed && m.config.Tables != nil {
+		m.config.Tables.KeepOnly(*base)
+	}
+}
+
+// run takes one ID out of phase Uploading, by adopting its base or failing it.
+func (m *Materializer) run(ctx context.Context, id ref.MaterializationID) {
+	started := time.Now()
+	base, uploaded, err := m.store(ctx, id)
+	result := Result{ID: id, Duration: time.Since(started), Bytes: base.Size(), UploadedBytes: uploaded}
+
+	m.mu.Lock()
+	m.stats.UploadedBytes += uploaded
+	if err == nil {
+		m.adopt(base, started)
+	} else {
+		result.Err = m.fail(id, err, ctx.Err() != nil)
+	}
+	for _, waiter := range m.waiters {
+		waiter <- result.Err
+	}
+	m.waiters = nil
+	m.mu.Unlock()
+
+	if result.Err != nil && ctx.Err() == nil {
+		m.config.Logger.Warn("materialization failed", "id", id, "error", result.Err)
+	}
+	if m.config.OnResult != nil {
+		m.config.OnResult(result)
+	}
+}
+
+// adopt needs m.mu, so that the ledger hears of the base before any cut that names it.
+func (m *Materializer) adopt(base ref.Base, started time.Time) {
+	m.config.Backend.Adopt(base)
+	m.ledger.Adopt(base.ID)
+	m.adopted, m.lastErr, m.dueAt, m.notBefore = &base, nil, started.Add(m.config.Policy.Every), time.Time{}
+	m.stats.Materializations++
+	m.stats.BaseTime, m.stats.BaseBytes, m.stats.ConsecutiveFailures = base.Time, base.Size(), 0
+	m.retry.Reset()
+}
+
+// fail needs m.mu. A run that Close cut short is no sign of ill health.
+func (m *Materializer) fail(id ref.MaterializationID, cause error, closing bool) error {
+	err := fmt.Errorf("materialization %d: %w", id, cause)
+	m.ledger.Fail(id, time.Now())
+	if closing {
+		return err
+	}
+	if m.stats.ConsecutiveFailures++; m.stats.ConsecutiveFailures >= m.config.Policy.FailureLimit {
+		err = fmt.Errorf("%w (%d): %w", ErrGaveUp, m.stats.ConsecutiveFailures, err)
+	}
+	m.lastErr, m.notBefore = err, time.Now().Add(m.retry.NextBackOff())
+	return err
+}
+
+// store captures the delegate and uploads what is new in it.
+func (m *Materializer) store(ctx context.Context, id ref.MaterializationID) (base ref.Base, uploaded int64, err error) {
+	if slots := m.config.Slots; slots != nil {
+		if err := slots.Acquire(ctx, 1); err != nil {
+			return ref.Base{}, 0, err
+		}
+		defer slots.Release(1)
+	}
+	ctx, cancel := context.WithTimeout(ctx, m.config.Policy.Timeout)
+	defer cancel()
+
+	capture, err := m.config.Backend.Capture()
+	if err != nil {
+		return ref.Base{}, 0, err
+	}
+	base = ref.Base{ID: id, Format: m.config.Format, End: capture.End(), Time: time.Now()}
+	snapshot, err := capture.Wait(ctx)
+	if err != nil {
+		return ref.Base{}, 0, err
+	}
+	defer func() {
+		if err := snapshot.Close(); err != nil {
+			m.config.Logger.Warn("could not remove a local snapshot", "error", err)
+		}
+	}()
+	files, err := snapshot.Files(ctx)
+	if err != nil {
+		return ref.Base{}, 0, err
+	}
+	if base.Files, uploaded, err = m.uploader.upload(ctx, files); err != nil {
+		return ref.Base{}, uploaded, err
+	}
+	if m.config.Tables != nil {
+		for i, file := range files {
+			m.config.Tables.Add(file, base.Files[i].Object)
+		}
+	}
+	return base, uploaded, nil
+}

@@ -1,0 +1,72 @@
+package cairn
+
+import (
+	"time"
+
+	"github.com/cairn-state/cairn/changelog"
+	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/materializer"
+)
+
+// Stats is a store's figures since it opened.
+type Stats struct {
+	// JobStats is that of the store's job. If the job is in another process, only
+	// Storage is set, and counts this store's requests.
+	JobStats
+	Changelog    changelog.Stats
+	Materializer materializer.Stats
+
+	// DiskBytes is the size of the delegate's local files.
+	DiskBytes int64
+	// Expired counts the entries that TTL has removed, and TimersFired the timers that have fired.
+	Expired, TimersFired uint64
+	// LastPause is how long the latest cut held up the owner.
+	LastPause time.Duration
+	// RestoreTime is how long the task took to open, and ReusedBytes the size of
+	// the tables that it found on the local disk and did not download.
+	RestoreTime time.Duration
+	ReusedBytes int64
+}
+
+// JobStats is a job's figures since it opened.
+type JobStats struct {
+	Checkpoints checkpoint.Stats
+	// Storage covers the job and its tasks in this process.
+	Storage StorageStats
+}
+
+// StorageStats counts calls to storage. A store's own retries and parts are not counted.
+type StorageStats struct {
+	Creates, Reads, Lists, Deletes uint64
+	// Failures counts the calls of any kind that failed.
+	Failures                uint64
+	BytesWritten, BytesRead int64
+}
+
+// Stats returns the store's figures.
+func (s *Store) Stats() Stats {
+	typed := s.task.Space.Stats()
+	stats := Stats{
+		JobStats:     JobStats{Storage: s.env.storageStats()},
+		Changelog:    s.task.Keyed.Backend.Stats(),
+		Materializer: s.task.Materializer.Stats(),
+		DiskBytes:    s.task.Keyed.Delegate.Stats().DiskBytes,
+		Expired:      typed.Expired,
+		TimersFired:  typed.TimersFired,
+		LastPause:    s.task.LastPause.Load(),
+		RestoreTime:  s.restoreTime,
+		ReusedBytes:  s.task.Keyed.ReusedBytes,
+	}
+	if s.job != nil {
+		stats.JobStats = s.job.Stats()
+	}
+	return stats
+}
+
+func (e *environment) storageStats() StorageStats {
+	r := &e.requests
+	return StorageStats{
+		Creates: r.Creates.Load(), Reads: r.Reads.Load(), Lists: r.Lists.Load(), Deletes: r.Deletes.Load(),
+		Failures: r.Failures.Load(), BytesWritten: r.BytesWritten.Load(), BytesRead: r.BytesRead.Load(),
+	}
+}
