@@ -23,9 +23,12 @@ type keyed[K, V any] struct {
 	keys   keyCodec[K]
 	values valueCodec[V]
 	buffer []byte
+	// longKeys is set while keys are too long to be built in place.
+	longKeys bool
 }
 
 func (s *keyed[K, V]) declare(store Handle, description catalog.State, keys codec.Codec[K], values codec.Codec[V], options []Option) (err error) {
+	s.buffer = make([]byte, 0, keyBufferSize)
 	var keysErr, valuesErr error
 	s.keys, keysErr = newKeyCodec(keys)
 	s.values, valuesErr = newValueCodec(values)
@@ -47,18 +50,32 @@ func (s *keyed[K, V]) fail(err error) error {
 	return named(s.table.Name, err)
 }
 
-// memberRoom is the capacity kept after a row, for a small member to be appended in place.
-const memberRoom = 64
+// keyBufferSize has room for the usual key and a member after it.
+const keyBufferSize = 256
 
 // locate returns the Point key or the row of k, lent until the next call.
 func (s *keyed[K, V]) locate(k K) ([]byte, error) {
+	if s.keys.split != nil || s.longKeys {
+		return s.locateAny(k)
+	}
+	b, err := s.keys.whole.Append(s.buffer[:space.KeyRoom], k)
+	if err == nil {
+		if whole, ok := s.table.FinishKey(b); ok {
+			return whole, nil
+		}
+	}
+	return s.locateAny(k)
+}
+
+func (s *keyed[K, V]) locateAny(k K) ([]byte, error) {
 	key, namespace, err := s.keys.encode(k)
 	if err != nil {
 		return nil, err
 	}
+	s.longKeys = len(key) > space.ShortKey
 	whole, err := s.table.AppendKey(s.buffer[:0], key, namespace)
-	if cap(whole)-len(whole) < memberRoom {
-		whole = slices.Grow(whole, memberRoom)
+	if len(whole) > cap(s.buffer)-keyBufferSize/4 {
+		whole = slices.Grow(whole, keyBufferSize)
 		s.buffer = whole
 	}
 	return whole, err

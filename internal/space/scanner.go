@@ -75,7 +75,7 @@ func (s *Scanner) Close() {
 	t.scanners = append(t.scanners[:i], t.scanners[i+1:]...)
 	s.page.reset()
 	s.Key, s.Value, s.err, s.cursor, s.next, s.stale = nil, nil, nil, nil, 0, false
-	s.row, s.lower, s.upper = s.row[:0], s.lower[:0], s.upper[:0]
+	s.row, s.lower, s.upper, s.reverse = s.row[:0], s.lower[:0], s.upper[:0], false
 	t.space.spare = append(t.space.spare, s)
 }
 
@@ -166,7 +166,7 @@ func (s *Scanner) noteChange(key []byte) {
 	if !inRow || s.Key == nil {
 		return
 	}
-	if order := bytes.Compare(member, s.Key); order != 0 && (order < 0) == (s.reverse && s.cursor == nil) {
+	if order := bytes.Compare(member, s.Key); order != 0 && (order < 0) == s.reverse {
 		s.stale = true
 	}
 }

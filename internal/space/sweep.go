@@ -120,7 +120,7 @@ func (t *Table) sweep(limit int) error {
 			}
 		}
 		limit--
-		return limit > 0
+		return limit > 0 && !expired.full(maxPage)
 	})
 	for i := 0; err == nil && i < expired.len(); i++ {
 		key, _ := expired.at(i)

@@ -56,6 +56,26 @@ func (t *Table) AppendKey(dst, key, namespace []byte) ([]byte, error) {
 	return statebackend.AppendKey(dst, group, t.id, key, namespace), nil
 }
 
+const (
+	// KeyRoom is the space that FinishKey needs before an encoded key.
+	KeyRoom = statebackend.HeaderSize + 1
+	// ShortKey is the size of the longest key whose length takes one byte.
+	ShortKey = 127
+)
+
+// FinishKey is AppendKey without the copy, for the usual key: a short one with no
+// namespace, which follows KeyRoom bytes in b. It reports false for any other.
+func (t *Table) FinishKey(b []byte) ([]byte, bool) {
+	key := b[KeyRoom:]
+	group := statebackend.KeyGroup(key, t.space.keyGroups)
+	if len(key) > ShortKey || !t.space.groups.Contains(group) {
+		return nil, false
+	}
+	statebackend.AppendHeader(b[:0], group, t.id)
+	b[KeyRoom-1] = byte(len(key))
+	return append(b, 0), true
+}
+
 // Stamp returns the clock and timestamp of a value that is written now.
 func (t *Table) Stamp() layout.Header {
 	if t.TTL.Clock == layout.NoClock {
