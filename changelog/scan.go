@@ -61,7 +61,7 @@ func (b *Backend) scanPartialRow(row []byte, view table.Row, span statebackend.S
 		if !extended {
 			b.counts.misses++
 		}
-		if extended && !adjoins || view.HeadExceeds(b.limits.rowHead) {
+		if extended && !adjoins || view.HeadExceeds(b.limits.rowHead) || b.crowded(row) {
 			return b.streamRow(row, &view, span, visit)
 		}
 		advanced, err := b.extendRow(row, view.Frontier)
@@ -72,6 +72,13 @@ func (b *Backend) scanPartialRow(row []byte, view table.Row, span statebackend.S
 			return b.streamRow(row, &view, span, visit)
 		}
 	}
+}
+
+// crowded reports whether row is of a queue with so many key groups that their
+// starts, which are read in turn, would push one another out of the table.
+func (b *Backend) crowded(row []byte) bool {
+	batch := min(rowBatch*2*entryOverhead, b.limits.rowHead)
+	return statebackend.StateOf(row).Shape() == statebackend.Queue && b.config.Groups.Len() > b.limits.share/2/batch
 }
 
 // scanTable visits a span that the table has in full, and reports whether the visitor wants more.
