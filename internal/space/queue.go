@@ -13,7 +13,7 @@ import (
 // The heads of one queue share headBudget bytes, within these limits for each.
 const (
 	headBudget   = 4 << 20
-	smallestHead = 128
+	smallestHead = 256
 	largestHead  = 8 << 10
 )
 
