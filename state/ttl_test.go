@@ -156,11 +156,20 @@ func TestTheSweepNeedsNoRunDue(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			setMany(t, r.values(hour), 0, count)
+			r.checkpoint()
 			r.wait(time.Hour)
 			work(r)
 			equal(t, r.storedValues(), 0)
 		})
 	}
+}
+
+func TestACutUnderLoadDoesNotSweep(t *testing.T) {
+	r := newRig(t)
+	setMany(t, r.values(hour), 0, 1000)
+	r.wait(time.Hour)
+	r.checkpoint()
+	equal(t, r.Stats().Expired, 0)
 }
 
 func TestLocalDiskLevelsOffWithEverNewKeys(t *testing.T) {

@@ -109,7 +109,7 @@ func (s *Space) Snapshot() (ref.Unkeyed, error) {
 	if s.err != nil {
 		return ref.Unkeyed{}, s.err
 	}
-	if err := s.sweep(sweepPerCut); err != nil {
+	if err := s.sweepAtCut(); err != nil {
 		return ref.Unkeyed{}, err
 	}
 	if s.encoded == nil {

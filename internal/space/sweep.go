@@ -30,6 +30,8 @@ type sweeper struct {
 	turn    int
 	expired page
 	alarm   alarm
+	// writesAtCut is the count of writes at the last cut.
+	writesAtCut uint64
 }
 
 // pass is the sweep's place in one table.
@@ -65,6 +67,16 @@ func (s *Space) wrote() error {
 		s.err = fmt.Errorf("%w: %w", statebackend.ErrBroken, err)
 	}
 	return s.err
+}
+
+// sweepAtCut takes a step only if writes have paid for none since the last cut.
+// Under load a delete may have to wait for background work, and a cut should not.
+func (s *Space) sweepAtCut() error {
+	paid := s.writes/writesPerStep != s.sweeper.writesAtCut/writesPerStep
+	if s.sweeper.writesAtCut = s.writes; paid {
+		return nil
+	}
+	return s.sweep(sweepPerCut)
 }
 
 // sweep looks at up to limit entries of the next table that is due, if any is.
