@@ -76,7 +76,9 @@ type Backend struct {
 	unchecked bool
 	counts    counts
 	replaying bool
-	scratch   scratch
+	// downloaded is the memory set aside for inherited segments while replaying.
+	downloaded int64
+	scratch    scratch
 
 	// refusal is the error of every call, once the backend is broken or closed.
 	refusal atomic.Pointer[error]

@@ -59,14 +59,16 @@ func must(t testing.TB, err error) {
 
 // bucket is a store that serves as a backend's Objects, and counts releases.
 type bucket struct {
-	*faultstore.Store
+	storage.Storage
+	faults   *faultstore.Store
 	mu       sync.Mutex
 	names    int
 	released map[string]int
 }
 
 func newBucket() *bucket {
-	return &bucket{Store: faultstore.New(storage.NewMemory()), released: map[string]int{}}
+	faults := faultstore.New(storage.NewMemory())
+	return &bucket{Storage: faults, faults: faults, released: map[string]int{}}
 }
 
 func (b *bucket) Put(ctx context.Context, data io.ReaderAt, size int64) (ref.Object, error) {
@@ -74,7 +76,7 @@ func (b *bucket) Put(ctx context.Context, data io.ReaderAt, size int64) (ref.Obj
 	b.names++
 	name := fmt.Sprintf("object-%d", b.names)
 	b.mu.Unlock()
-	return objects.Put(ctx, b.Store, name, data, size)
+	return objects.Put(ctx, b.Storage, name, data, size)
 }
 
 func (b *bucket) Release(released ...ref.Object) {
@@ -95,11 +97,11 @@ func (b *bucket) releases(object ref.Object) int {
 type fetcher struct{ *bucket }
 
 func (f fetcher) Open(ctx context.Context, file ref.File) (io.ReadCloser, error) {
-	return objects.Open(ctx, f.Store, file.Object)
+	return objects.Open(ctx, f.Storage, file.Object)
 }
 
 func (f fetcher) Place(ctx context.Context, file ref.File, path string) error {
-	content, err := objects.ReadAll(ctx, f.Store, file.Object)
+	content, err := objects.ReadAll(ctx, f.Storage, file.Object)
 	if err != nil {
 		return err
 	}

@@ -65,11 +65,7 @@ type load struct {
 
 // observe exchanges news with the background, and follows the budget.
 func (b *Backend) observe() load {
-	budget := b.config.Budget.Changelog()
-	if b.replaying {
-		budget -= 2 * budget / replayBatches
-	}
-	b.limits = limitsFor(budget)
+	b.limits = limitsFor(b.config.Budget.Changelog() - b.downloaded)
 	b.counts.steps, b.counts.ownerBytes = b.table.Steps, b.table.Size()+b.open.Size()
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -83,7 +79,9 @@ func (b *Backend) upkeep() load {
 	const effortPerByte = 16
 	spent := b.limits.round - b.credit
 	now := b.review()
-	b.table.Trim(b.limits.share-max(b.limits.logFloor, min(now.held, b.limits.share*7/8)), effortPerByte*spent)
+	// The slack spares the table when the log briefly overshoots: a write then waits instead.
+	share, slack := b.limits.share, b.limits.share/8
+	b.table.Trim(share-max(b.limits.logFloor, min(now.held, share)-slack), effortPerByte*spent)
 	b.credit = b.limits.round
 	return now
 }
@@ -91,7 +89,7 @@ func (b *Backend) upkeep() load {
 // review is observe, and starts the feeder early enough that writes need not wait for it.
 func (b *Backend) review() load {
 	now := b.observe()
-	if now.unfed > b.logLimit()/2 || now.unfedSegments > maxUnfed || b.pinnedOver(now, b.limits.share/4) {
+	if now.unfed > b.logLimit()/2 || now.unfedSegments > maxUnfed || b.pinnedOver(now, b.limits.share/4, b.limits.share/2) {
 		b.requestFeed()
 	}
 	return now
@@ -99,13 +97,13 @@ func (b *Backend) review() load {
 
 func (b *Backend) logLimit() int { return max(b.limits.logFloor, b.limits.share-b.table.Size()) }
 
-// pinnedOver reports whether the table is short of room, with more than limit that it cannot evict.
-func (b *Backend) pinnedOver(now load, limit int) bool {
-	return now.pinned > limit && b.table.Size() > b.limits.share/2
+// pinnedOver reports whether the table is larger than size, with perhaps more than limit that it cannot evict.
+func (b *Backend) pinnedOver(now load, limit, size int) bool {
+	return now.pinned > limit && b.table.Size() > size
 }
 
 func (b *Backend) overloaded(now load) bool {
-	return now.held > b.logLimit() || b.pinnedOver(now, b.limits.share/2)
+	return now.held > b.logLimit() || b.pinnedOver(now, b.limits.share/2, b.limits.share*5/8)
 }
 
 func (b *Backend) beforeRead() {

@@ -18,9 +18,6 @@ import (
 )
 
 const (
-	// replayBatches is how many batches of downloaded segments would fill the budget.
-	// Two are in memory at a time.
-	replayBatches     = 5
 	parallelDownloads = 8
 	// headSize is read first from each segment. It holds the index, unless there
 	// are very many key groups, and all of a small segment.
@@ -35,9 +32,9 @@ type piece struct {
 	blocks []segment.Block
 }
 
-// replay sets up the table, and brings in the logs. A log of about the size of the
-// budget goes to the table, which is quick and leaves it warm. A longer one
-// streams to the delegate.
+// replay sets up the table, and brings in the logs. If what they add up to fits the
+// table they go there, which is quick and leaves it warm. Otherwise they stream to
+// the delegate.
 func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
 	var pieces []piece
 	var size int64
@@ -47,21 +44,51 @@ func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
 		}
 	}
 	share := int64(limitsFor(b.config.Budget.Changelog()).share)
-	hasBase := slices.ContainsFunc(parts, func(p ref.Part) bool { return p.Base != nil })
-	consume := b.replayToTable
-	if size > share {
-		consume = b.apply
+	// Two batches are in memory at a time, unless one can hold it all.
+	batchSize := share / 4
+	if size <= share*5/8 {
+		batchSize = size
 	}
-	b.table = table.New(&b.open, !hasBase && size <= share)
-	b.replaying = true
+	b.table = table.New(&b.open, !slices.ContainsFunc(parts, func(p ref.Part) bool { return p.Base != nil }))
+	b.replaying, b.downloaded = true, min(size, 2*batchSize)
 	b.upkeep()
-	if err := b.download(ctx, pieces, share/replayBatches, consume); err != nil {
+
+	var consume func(context.Context, [][]segment.Block) error
+	err := b.download(ctx, pieces, batchSize, func(ctx context.Context, segments [][]segment.Block) error {
+		if consume == nil {
+			consume = b.replayToTable
+			if float64(size)*expansion(segments) > float64(share/2) {
+				b.table.Free()
+				b.table, consume = table.New(&b.open, false), b.apply
+			}
+		}
+		return consume(ctx, segments)
+	})
+	if err != nil {
 		return err
 	}
 	b.seal()
-	b.replaying, b.counts = false, counts{}
+	b.replaying, b.downloaded, b.counts = false, 0, counts{}
 	b.observe()
 	return nil
+}
+
+// expansion estimates, from one key group, the bytes of table that a byte of the segments needs.
+func expansion(segments [][]segment.Block) float64 {
+	var sample [][]segment.Block
+	var in, out int
+	for _, blocks := range segments {
+		if len(blocks) > 0 && (len(sample) == 0 || blocks[0].Group == sample[0][0].Group) {
+			sample, in = append(sample, blocks[:1]), in+len(blocks[0].Data)
+		}
+	}
+	var merger segment.Merger
+	// Damage will show again in the replay itself.
+	_ = merger.Merge(sample, segment.AnyOrder, func(change statebackend.Change) bool {
+		out += len(change.Key) + len(change.Value) + entryOverhead
+		return true
+	})
+	return float64(max(1, out)) / float64(max(1, in))
 }
 
 func (b *Backend) replayToTable(ctx context.Context, segments [][]segment.Block) error {
@@ -120,7 +147,7 @@ func blocksOf(pieces []piece) [][]segment.Block {
 
 func freePieces(pieces []piece) {
 	for i := range pieces {
-		offheap.Free(pieces[i].data)
+		offheap.Sequential.Free(pieces[i].data)
 		pieces[i].data, pieces[i].blocks = nil, nil
 	}
 }
@@ -134,7 +161,7 @@ func (b *Backend) fetchPiece(ctx context.Context, p *piece) error {
 	}
 	owned := index.Within(p.groups)
 	offset, size := owned.Span()
-	p.data = offheap.Alloc(int(size))
+	p.data = offheap.Sequential.Alloc(int(size))
 	fromHead := copy(p.data, source.head[min(offset, int64(len(source.head))):])
 	if err := source.fetch(offset+int64(fromHead), p.data[fromHead:]); err != nil {
 		return err

@@ -104,7 +104,7 @@ func (b *Backend) letGo(s *sealed) {
 		return
 	}
 	s.mu.Lock()
-	offheap.Free(s.data)
+	offheap.Sequential.Free(s.data)
 	s.data, s.blocks = nil, nil
 	s.mu.Unlock()
 	b.mu.Lock()

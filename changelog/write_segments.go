@@ -28,7 +28,7 @@ func WriteSegments(changes iter.Seq[statebackend.Change], emit func(segment []by
 			return nil
 		}
 		encoded, _ := draft.Encode(groups)
-		defer offheap.Free(encoded)
+		defer offheap.Sequential.Free(encoded)
 		return emit(bytes.Clone(encoded))
 	}
 	var previous []byte
@@ -41,9 +41,11 @@ func WriteSegments(changes iter.Seq[statebackend.Change], emit func(segment []by
 			groups.Start = groups.End - 1
 		}
 		if change.Delete {
-			change.Value = nil
+			open.Append(segment.Delete, change.Key, nil)
+		} else {
+			open.Append(segment.Put, change.Key, change.Value)
 		}
-		if open.Append(change.Key, change.Value, change.Delete); open.Size() >= writtenSegmentSize {
+		if open.Size() >= writtenSegmentSize {
 			if err := flush(); err != nil {
 				return err
 			}

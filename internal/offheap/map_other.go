@@ -4,6 +4,6 @@ package offheap
 
 const canMap = false
 
-func mapPages(int) []byte { return nil }
+func mapPages(int, bool) []byte { return nil }
 
 func dropPages([]byte) {}

@@ -15,16 +15,24 @@ type Stamp uint64
 // FirstStamp is above the zero Stamp, which is therefore older than any record.
 const FirstStamp Stamp = 1
 
+// Op is what a record does to its key.
+type Op uint8
+
+const (
+	// Put sets a key.
+	Put Op = 0
+	// Delete removes a key. Its record has no value.
+	Delete Op = flagDelete
+	// Create sets a key that did not exist before the segment.
+	Create Op = flagCreate
+	// dropped marks a withdrawn record in a buffer.
+	dropped Op = 0xFF
+)
+
 // A record in a buffer is laid out for overwriting, not for size:
 //
-//	state (1) | key size (3) | value size (4) | key | value
-const (
-	draftHeaderSize = 8
-
-	draftPut     = 0
-	draftDelete  = 1
-	draftDropped = 2
-)
+//	op (1) | key size (3) | value size (4) | key | value
+const draftHeaderSize = 8
 
 // Draft is the records of a segment that has not been encoded yet.
 type Draft struct {
@@ -40,7 +48,7 @@ func (d *Draft) Records() int { return d.records }
 
 // Free gives up the memory.
 func (d *Draft) Free() {
-	offheap.Free(d.data)
+	offheap.Random.Free(d.data)
 	*d = Draft{}
 }
 
@@ -50,6 +58,16 @@ type Buffer struct {
 	sealed   Stamp // bytes in earlier drafts
 	lastSize int
 	rewrites int
+	// Small overwrites wait here, so that their cache misses can be taken together.
+	delayed  [32]overwrite
+	nDelayed int
+	// fetched is never read: it keeps the compiler from dropping loads that warm the cache.
+	fetched byte
+}
+
+type overwrite struct {
+	at, size uint32
+	value    [24]byte
 }
 
 // Start returns a stamp above those of all sealed records, and above no other.
@@ -62,20 +80,17 @@ func (b *Buffer) Holds(stamp Stamp) bool { return stamp >= b.Start() }
 func (b *Buffer) Rewrites() int { return b.rewrites }
 
 // Append adds a record, for a key that has no live one here.
-func (b *Buffer) Append(key, value []byte, deleted bool) Stamp {
+func (b *Buffer) Append(op Op, key, value []byte) Stamp {
 	at := len(b.data)
 	end := at + draftHeaderSize + len(key) + len(value)
 	if end > cap(b.data) {
-		grown := offheap.Alloc(max(end, 2*at, b.lastSize, 256))
+		grown := offheap.Random.Alloc(max(end, 2*at, b.lastSize, 256))
 		copy(grown, b.data)
-		offheap.Free(b.data)
+		offheap.Random.Free(b.data)
 		b.data = grown
 	}
 	b.data = b.data[:end]
-	header := uint64(len(value))<<32 | uint64(len(key))<<8
-	if deleted {
-		header |= draftDelete
-	}
+	header := uint64(len(value))<<32 | uint64(len(key))<<8 | uint64(op)
 	record := b.data[at:]
 	binary.LittleEndian.PutUint64(record, header)
 	copy(record[draftHeaderSize:], key)
@@ -84,46 +99,70 @@ func (b *Buffer) Append(key, value []byte, deleted bool) Stamp {
 	return b.Start() + Stamp(at)
 }
 
-// Value returns the value of a held record, lent until the next Append. The
-// caller gives the sizes so that the record need not be fetched from memory.
+// Value returns the value of a record that was just appended, lent until the next Append.
 func (b *Buffer) Value(stamp Stamp, keySize, valueSize int) []byte {
-	return b.data[int(stamp-b.Start())+draftHeaderSize+keySize:][:valueSize]
+	return b.data[b.valueAt(stamp, keySize):][:valueSize]
+}
+
+func (b *Buffer) valueAt(stamp Stamp, keySize int) int {
+	return int(stamp-b.Start()) + draftHeaderSize + keySize
 }
 
 // Overwrite replaces the value of a held put with one of the same size.
 func (b *Buffer) Overwrite(stamp Stamp, keySize int, value []byte) {
-	copy(b.Value(stamp, keySize, len(value)), value)
 	b.rewrites++
+	next := &b.delayed[b.nDelayed]
+	if len(value) == 0 || len(value) > len(next.value) {
+		copy(b.Value(stamp, keySize, len(value)), value)
+		return
+	}
+	next.at, next.size = uint32(b.valueAt(stamp, keySize)), uint32(copy(next.value[:], value))
+	if b.nDelayed++; b.nDelayed == len(b.delayed) {
+		b.catchUp()
+	}
+}
+
+func (b *Buffer) catchUp() {
+	var fetched byte
+	for i := range b.nDelayed {
+		fetched += b.data[b.delayed[i].at]
+	}
+	for i := range b.nDelayed {
+		o := &b.delayed[i]
+		copy(b.data[o.at:], o.value[:o.size])
+	}
+	b.fetched, b.nDelayed = fetched, 0
 }
 
 // Drop withdraws a held record.
 func (b *Buffer) Drop(stamp Stamp) {
-	b.data[stamp-b.Start()] = draftDropped
+	b.data[stamp-b.Start()] = byte(dropped)
 	b.records--
 	b.rewrites++
 }
 
 // Seal hands over the records, in constant time, and starts afresh.
 func (b *Buffer) Seal() Draft {
+	b.catchUp()
 	draft := b.Draft
 	*b = Buffer{sealed: b.sealed + Stamp(draft.Size()), lastSize: draft.Size()}
 	return draft
 }
 
 // each visits the live records.
-func (d *Draft) each(visit func(key, value []byte, deleted bool)) {
+func (d *Draft) each(visit func(op Op, key, value []byte)) {
 	for data := d.data; len(data) > 0; {
 		header := binary.LittleEndian.Uint64(data)
 		keyEnd := draftHeaderSize + int(uint32(header)>>8)
 		end := keyEnd + int(header>>32)
-		if byte(header) != draftDropped {
-			visit(data[draftHeaderSize:keyEnd], data[keyEnd:end], byte(header) != draftPut)
+		if op := Op(header); op != dropped {
+			visit(op, data[draftHeaderSize:keyEnd], data[keyEnd:end])
 		}
 		data = data[end:]
 	}
 }
 
-// Encode returns the segment, which the caller passes to offheap.Free, and its
+// Encode returns the segment, which the caller frees to offheap.Sequential, and its
 // blocks, which alias it. Every key must lie in groups.
 func (d *Draft) Encode(groups ref.Range) ([]byte, []Block) {
 	type cursor struct {
@@ -132,18 +171,18 @@ func (d *Draft) Encode(groups ref.Range) ([]byte, []Block) {
 	}
 	cursors := make([]cursor, groups.Len())
 	extents, total := 0, 0
-	d.each(func(key, value []byte, deleted bool) {
+	d.each(func(op Op, key, value []byte) {
 		c := &cursors[statebackend.GroupOf(key)-groups.Start]
 		if c.at == 0 {
 			extents++
 		}
-		_, size := c.advance(key, value, deleted)
+		_, size := c.advance(op, key, value)
 		c.at += uint32(size)
 		total += size
 	})
 
 	at := indexSize(extents)
-	segment, blocks := offheap.Alloc(at+total), make([]Block, 0, extents)
+	segment, blocks := offheap.Sequential.Alloc(at+total), make([]Block, 0, extents)
 	for i, c := range cursors {
 		if size := int(c.at); size > 0 {
 			blocks = append(blocks, Block{Group: groups.Start + i, Data: segment[at : at+size]})
@@ -151,9 +190,9 @@ func (d *Draft) Encode(groups ref.Range) ([]byte, []Block) {
 			at += size
 		}
 	}
-	d.each(func(key, value []byte, deleted bool) {
+	d.each(func(op Op, key, value []byte) {
 		c := &cursors[statebackend.GroupOf(key)-groups.Start]
-		c.at += uint32(c.put(segment[c.at:], key, value, deleted))
+		c.at += uint32(c.put(segment[c.at:], op, key, value))
 	})
 	putIndex(segment, blocks)
 	return segment, blocks

@@ -12,7 +12,9 @@
 // A record's key is the byte key without its group and state ID. Flag 1 marks a
 // delete, which has neither a value nor a value size. Flags 2, 4 and 8 say that
 // the state ID, the key size and the value size are present; one that is absent
-// is the same as in the record before, or zero at the start of a block.
+// is the same as in the record before, or zero at the start of a block. Flag 16
+// marks a put of a key that did not exist, so that a merge may cancel it against a
+// later delete.
 //
 // A block holds at most one record for a key, in no particular order. A segment
 // does not know its position in a log.

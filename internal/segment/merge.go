@@ -30,11 +30,13 @@ const deletedSize = math.MaxUint32
 type item struct {
 	fields
 	block, at uint32
+	// created is set if the key did not exist before the first block.
+	created bool
 }
 
-// Merger reduces a run of segments to the last change of each key. It takes one
-// key group at a time, so that its work fits the processor's cache.
-// The zero value is ready; one goroutine uses it.
+// Merger reduces a run of segments to the last change of each key, leaving out
+// those that were both created and deleted. It takes one key group at a time, so
+// that its work fits the processor's cache. The zero value is ready; one goroutine uses it.
 type Merger struct {
 	blocks []Block
 	items  []item
@@ -97,14 +99,14 @@ func (m *Merger) collect() error {
 		for data, at := block.Data, 0; at < len(data); {
 			flags := data[at]
 			at++
-			if flags > flagDelete {
+			if flags&^(flagDelete|flagCreate) != 0 {
 				size, ok := current.parse(flags, data[at:])
 				if !ok {
 					return block.malformed()
 				}
 				at += size
 			}
-			it := item{fields: current, block: uint32(i), at: uint32(at)}
+			it := item{fields: current, block: uint32(i), at: uint32(at), created: flags&flagCreate != 0}
 			at += int(it.keySize)
 			if flags&flagDelete != 0 {
 				it.valueSize = deletedSize
@@ -138,6 +140,7 @@ func (m *Merger) supersede(it item, key []byte) {
 	for ; m.slots[at] != 0; at = (at + 1) & mask {
 		if slot := m.slots[at]; uint32(slot>>32) == hash {
 			if old := &m.items[uint32(slot)-1]; old.state == it.state && bytes.Equal(m.keyOf(old), key) {
+				it.created = old.created
 				*old = it
 				return
 			}

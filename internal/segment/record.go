@@ -12,6 +12,7 @@ const (
 	flagState
 	flagKeySize
 	flagValueSize
+	flagCreate
 	flagsEnd
 )
 
@@ -21,17 +22,15 @@ type fields struct {
 }
 
 // advance moves on to the record of a change, and returns its flags and size.
-func (f *fields) advance(key, value []byte, deleted bool) (flags byte, size int) {
-	size = 1 + len(key) - statebackend.HeaderSize + len(value)
+func (f *fields) advance(op Op, key, value []byte) (flags byte, size int) {
+	flags, size = byte(op), 1+len(key)-statebackend.HeaderSize+len(value)
 	if state := uint32(statebackend.StateOf(key)); state != f.state {
 		f.state, flags, size = state, flags|flagState, size+4
 	}
 	if n := uint32(len(key) - statebackend.HeaderSize); n != f.keySize {
 		f.keySize, flags, size = n, flags|flagKeySize, size+uvarintSize(n)
 	}
-	if deleted {
-		flags |= flagDelete
-	} else if n := uint32(len(value)); n != f.valueSize {
+	if n := uint32(len(value)); op != Delete && n != f.valueSize {
 		f.valueSize, flags, size = n, flags|flagValueSize, size+uvarintSize(n)
 	}
 	return flags, size
@@ -40,8 +39,8 @@ func (f *fields) advance(key, value []byte, deleted bool) (flags byte, size int)
 func uvarintSize(n uint32) int { return (bits.Len32(n|1) + 6) / 7 }
 
 // put writes the record of a change to dst, and returns its size.
-func (f *fields) put(dst, key, value []byte, deleted bool) int {
-	flags, size := f.advance(key, value, deleted)
+func (f *fields) put(dst []byte, op Op, key, value []byte) int {
+	flags, size := f.advance(op, key, value)
 	dst[0], dst = flags, dst[1:]
 	if flags&flagState != 0 {
 		binary.BigEndian.PutUint32(dst, f.state)

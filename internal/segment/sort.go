@@ -22,11 +22,13 @@ type rank struct {
 	item uint32
 }
 
-// rank lists the items in m.ranks.
+// rank lists the items that change something in m.ranks.
 func (m *Merger) rank(order Order) {
 	m.ranks = slices.Grow(m.ranks[:0], len(m.items))
 	for i := range m.items {
-		m.ranks = append(m.ranks, rank{word: uint64(m.items[i].state), item: uint32(i)})
+		if it := &m.items[i]; !it.created || it.valueSize != deletedSize {
+			m.ranks = append(m.ranks, rank{word: uint64(it.state), item: uint32(i)})
+		}
 	}
 	if order == KeyOrder {
 		m.spare = slices.Grow(m.spare[:0], len(m.ranks))[:len(m.ranks)]

@@ -29,7 +29,7 @@ type arena struct {
 	// head is the number of the chunk being filled, or 0.
 	head     int
 	maxChunk int
-	// size counts all chunks, and garbage the dead entries in them.
+	// size counts the chunks in the queue, and garbage the dead entries in them.
 	size, garbage int
 }
 
@@ -57,16 +57,26 @@ func (a *arena) alloc(size int) address {
 }
 
 func (a *arena) addChunk(size int) int {
+	number := a.newChunk(size)
+	a.enqueue(number)
+	return number
+}
+
+// newChunk returns the number of a chunk that is not yet in the queue.
+func (a *arena) newChunk(size int) int {
 	if len(a.unused) == 0 {
 		a.chunks = append(a.chunks, nil)
 		a.unused = append(a.unused, len(a.chunks))
 	}
 	number := a.unused[len(a.unused)-1]
 	a.unused = a.unused[:len(a.unused)-1]
-	a.chunks[number-1] = offheap.Alloc(size)[:0]
+	a.chunks[number-1] = offheap.Random.Alloc(size)[:0]
+	return number
+}
+
+func (a *arena) enqueue(number int) {
 	a.queue = append(a.queue, number)
 	a.size += cap(a.chunks[number-1])
-	return number
 }
 
 func (a *arena) kill(e entry) {
@@ -88,13 +98,13 @@ func (a *arena) dropChunk(number int) {
 	chunk := a.chunks[number-1]
 	a.size -= cap(chunk)
 	a.garbage -= len(chunk)
-	offheap.Free(chunk)
+	offheap.Random.Free(chunk)
 	a.chunks[number-1] = nil
 	a.unused = append(a.unused, number)
 }
 
 func (a *arena) free() {
 	for _, chunk := range a.chunks {
-		offheap.Free(chunk)
+		offheap.Random.Free(chunk)
 	}
 }

@@ -9,6 +9,7 @@ import "math/bits"
 // are dirty or were read lately move to the newest.
 func (t *Table) Trim(limit, effort int) {
 	t.arena.maxChunk = min(maxChunk, max(minChunk, 1<<bits.Len(uint(limit/64))))
+	t.reviewSeating(limit)
 	const laps = 4 // enough to cool any entry
 	for effort = min(effort, laps*t.Size()); effort > 0 && len(t.arena.queue) > 0; {
 		wasteful := t.arena.garbage > t.arena.size/2 && t.arena.garbage > t.arena.maxChunk

@@ -8,6 +8,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn-state/cairn/internal/offheap"
+	"github.com/cairn-state/cairn/statebackend"
 )
 
 const (
@@ -27,7 +28,7 @@ type index struct {
 func (ix *index) get(i int) uint64       { return binary.LittleEndian.Uint64(ix.slots[i*slotSize:]) }
 func (ix *index) set(i int, slot uint64) { binary.LittleEndian.PutUint64(ix.slots[i*slotSize:], slot) }
 func (ix *index) home(slot uint64) int   { return int(slot >> (ix.shift & 63)) }
-func (ix *index) free()                  { offheap.Free(ix.slots) }
+func (ix *index) free()                  { offheap.Random.Free(ix.slots) }
 
 // add stores a slot, and returns where.
 func (ix *index) add(slot uint64) int {
@@ -54,7 +55,7 @@ func (ix *index) remove(gap int) {
 
 func (ix *index) resize(slots int) {
 	old := *ix
-	*ix = index{slots: offheap.Alloc(slots * slotSize), mask: slots - 1, shift: 64 - bits.Len(uint(slots-1))}
+	*ix = index{slots: offheap.Random.Alloc(slots * slotSize), mask: slots - 1, shift: 64 - bits.Len(uint(slots-1))}
 	clear(ix.slots)
 	for i := range len(old.slots) / slotSize {
 		if slot := old.get(i); slot != 0 {
@@ -71,19 +72,29 @@ type place struct {
 	hash  uint64 // the lower half is zero
 }
 
+// unknownSlot is the slot of an entry that was found without the index.
+const unknownSlot = -1
+
 func hashOf(key []byte) uint64 { return xxh3.Hash(key) >> 32 << 32 }
 
-func (t *Table) find(key []byte) place {
-	hash := hashOf(key)
+func (t *Table) find(key []byte) place { return t.probe(key, hashOf(key)) }
+
+func (t *Table) probe(key []byte, hash uint64) place {
 	for i := t.index.home(hash); ; i = (i + 1) & t.index.mask {
 		slot := t.index.get(i)
 		if slot == 0 {
 			return place{hash: hash}
 		}
-		if (slot^hash)>>32 == 0 {
-			if e := t.arena.at(address(slot)); bytes.Equal(e.key(), key) {
-				return place{entry: e, slot: i, hash: hash}
-			}
+		if (slot^hash)>>32 != 0 {
+			continue
+		}
+		e := t.arena.at(address(slot))
+		if statebackend.StateOf(key).Shape() == statebackend.Row && len(e) > 5*seatSize {
+			// A row is searched member by member. Fetching its start at once saves a wait for each line.
+			t.fetched += e[seatSize] + e[2*seatSize] + e[3*seatSize] + e[4*seatSize] + e[5*seatSize]
+		}
+		if bytes.Equal(e.key(), key) {
+			return place{entry: e, slot: i, hash: hash}
 		}
 	}
 }
@@ -101,23 +112,32 @@ func (t *Table) insert(at *place, key []byte, k kind, room int) {
 	e.setSize(size)
 	e.setKey(key)
 	e.setKind(k)
+	t.seats.count(e, +1)
 	at.entry, at.slot = e, t.index.add(at.hash|uint64(addr))
 }
 
 // move copies an entry to the head of the arena, with room for a value of the given size.
 func (t *Table) move(at *place, room int) {
-	old := at.entry
-	size := entrySize(len(old.key()), room)
-	addr := t.arena.alloc(size)
-	at.entry = t.arena.at(addr)
-	copy(at.entry, old[:old.keyEnd()+old.valueSize()])
-	at.entry.setSize(size)
-	t.arena.kill(old)
-	t.index.set(at.slot, at.hash|uint64(addr))
+	size := entrySize(len(at.entry.key()), room)
+	t.relocate(at, t.arena.alloc(size), size)
 }
 
+func (t *Table) relocate(at *place, addr address, size int) {
+	if at.slot == unknownSlot {
+		*at = t.probe(at.entry.key(), at.hash)
+	}
+	e := t.arena.at(addr)
+	copy(e, at.entry[:at.entry.keyEnd()+at.entry.valueSize()])
+	e.setSize(size)
+	t.seats.count(e, +1)
+	t.vacate(at)
+	t.index.set(at.slot, at.hash|uint64(addr))
+	at.entry = e
+}
+
+// remove deletes an entry that find found.
 func (t *Table) remove(at place) {
 	t.disenrol(at.entry)
-	t.arena.kill(at.entry)
+	t.vacate(&at)
 	t.index.remove(at.slot)
 }

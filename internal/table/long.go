@@ -27,7 +27,7 @@ func (l *leaf) cost() int { return heapFactor * (leafOverhead + cap(l.data)) }
 
 // recount derives the other fields from the data.
 func (l *leaf) recount() {
-	l.present, l.newest = 0, 0
+	l.present, l.newest, l.finger = 0, 0, 0
 	for at := 0; at < len(l.data); at = l.end(at) {
 		l.last, l.newest = at, max(l.newest, l.stamp(at))
 		if !l.absent(at) {
@@ -160,7 +160,9 @@ func (s *longRows) put(m *memberRef, name []byte, c cell) {
 		r.disturb(m.leaf, m.leaf+1)
 	}
 	l.newest = max(l.newest, c.stamp)
-	l.put(m.at, m.size, name, c)
+	if l.put(m.at, m.size, name, c); l.present == 0 {
+		r.liveLeaves() // so that leafOf finds the new head at once
+	}
 }
 
 // makeRoom takes a step towards a leaf with room for size bytes at m, and keeps m up to date.

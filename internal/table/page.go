@@ -19,6 +19,8 @@ type page struct {
 	data []byte
 	// last is the offset of the last member, so that appending needs no search.
 	last int
+	// finger is the offset of the member last written, where a search in order can resume.
+	finger int
 }
 
 const (
@@ -87,6 +89,9 @@ func (p *page) seek(name []byte) (at, size int) {
 	if len(p.data) == 0 || compare(p.name(p.last), name) < 0 {
 		return len(p.data), 0
 	}
+	if p.finger > 0 && compare(p.name(p.finger), name) <= 0 {
+		at = p.finger
+	}
 	for {
 		start, value, end := p.bounds(at)
 		if order := compare(p.data[start:value], name); order == 0 {
@@ -116,6 +121,7 @@ func (p *page) put(at, oldSize int, name []byte, c cell) {
 		p.data, p.last = p.data[:used+size-oldSize], p.last+size-oldSize
 		copy(p.data[at+size:], tail)
 	}
+	p.finger = at
 	member := p.data[at : at+size]
 	binary.LittleEndian.PutUint64(member, uint64(c.stamp))
 	header := headerFor(name, c.value)
@@ -136,13 +142,13 @@ func (p *page) remove(at, size int) {
 	case at > 0:
 		p.last = p.before(at)
 	}
-	p.data = append(p.data[:at], p.data[at+size:]...)
+	p.data, p.finger = append(p.data[:at], p.data[at+size:]...), 0
 }
 
 // filter removes the members that keep declines, given their offsets.
 func (p *page) filter(keep func(at int) bool) {
 	used := 0
-	p.last = 0
+	p.last, p.finger = 0, 0
 	for at := 0; at < len(p.data); {
 		end := p.end(at)
 		if keep(at) {

@@ -9,7 +9,7 @@
 // delegate is right about every key that the table does not know.
 //
 // One goroutine uses a Table. Keys must be well formed. Returned slices are lent
-// until the table is next changed.
+// until the next call.
 package table
 
 import (
@@ -23,6 +23,7 @@ import (
 type Table struct {
 	index index
 	arena arena
+	seats seating
 	log   *segment.Buffer
 	// applied is the lowest stamp that the delegate may lack.
 	applied segment.Stamp
@@ -35,6 +36,9 @@ type Table struct {
 	roster      *btree.BTreeG[[]byte]
 	rosterBytes int
 	watched     []statebackend.StateID
+
+	// fetched is never read: it keeps the compiler from dropping loads that warm the cache.
+	fetched byte
 
 	// Steps counts the cells that iterators have passed.
 	Steps uint64
@@ -56,7 +60,9 @@ func (t *Table) Free() {
 }
 
 // Size returns the memory in use, with the collector's headroom for what is on the Go heap.
-func (t *Table) Size() int { return len(t.index.slots) + t.arena.size + t.long.size + t.rosterBytes }
+func (t *Table) Size() int {
+	return len(t.index.slots) + t.arena.size + t.seats.size() + t.long.size + t.rosterBytes
+}
 
 // Whole reports whether the delegate holds no key that the table lacks.
 func (t *Table) Whole() bool { return t.whole }
@@ -107,7 +113,7 @@ func (t *Table) dirty(stamp segment.Stamp) bool { return stamp >= t.applied }
 
 // Get looks up a key whose row takes rowSize bytes.
 func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
-	e := t.find(key[:rowSize]).entry
+	e := t.lookup(key[:rowSize]).entry
 	if e == nil {
 		return nil, false, t.whole
 	}
@@ -133,7 +139,7 @@ func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
 
 // Write logs and caches a put or a delete. The value may be one that the table lent.
 func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
-	at := t.find(key[:rowSize])
+	at := t.lookup(key[:rowSize])
 	isPoint := statebackend.StateOf(key).Shape() == statebackend.Point
 	var m memberRef
 	var old cell
@@ -179,7 +185,13 @@ func (t *Table) record(old cell, key, value []byte, deleted bool) cell {
 		}
 		next.flags = absent
 	}
-	next.stamp = t.log.Append(key, value, deleted)
+	op := segment.Put
+	if deleted {
+		op = segment.Delete
+	} else if next.flags&fresh != 0 {
+		op = segment.Create
+	}
+	next.stamp = t.log.Append(op, key, value)
 	next.value = t.log.Value(next.stamp, len(key), len(value)) // unlike value, it cannot move while being stored
 	return next
 }
