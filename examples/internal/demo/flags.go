@@ -4,6 +4,7 @@ package demo
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
@@ -22,7 +23,8 @@ import (
 // Main calls run with a context that Ctrl-C ends, and exits if it fails.
 func Main(run func(context.Context) error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // so that a second Ctrl-C kills
+	context.AfterFunc(ctx, stop)   // so that a second Ctrl-C kills
+	signal.Ignore(syscall.SIGPIPE) // so that a closed pipe does not skip the clean-up
 	err := run(ctx)
 	if err != nil && ctx.Err() != nil {
 		fmt.Fprintln(os.Stderr, "interrupted; with -state, the next run resumes from the last checkpoint")
@@ -39,6 +41,8 @@ type Flags struct {
 	Rate                              int
 	CheckpointEvery, MaterializeEvery time.Duration
 	JSON                              bool
+	// Scratch is for temporary files, and exists only once something is put there. The caller removes it.
+	Scratch string
 }
 
 // Parse reads the command line: these flags, and any that the caller has defined. out describes -out.
@@ -51,6 +55,7 @@ func (f *Flags) Parse(out string) error {
 	flag.DurationVar(&f.MaterializeEvery, "materialize-every", 500*time.Millisecond, "time between materializations")
 	flag.BoolVar(&f.JSON, "json", false, "end standard output with one line of JSON")
 	flag.Parse()
+	f.Scratch = filepath.Join(os.TempDir(), "cairn-"+rand.Text())
 	switch {
 	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q: there are only flags, and -input names the file", flag.Arg(0))
@@ -61,18 +66,21 @@ func (f *Flags) Parse(out string) error {
 	case f.MaterializeEvery <= 0:
 		return errors.New("-materialize-every must be positive")
 	}
+	if _, err := os.Stat(f.Input); f.Input != "" && err != nil {
+		return fmt.Errorf("-input: %w", err)
+	}
 	return nil
 }
 
-// Options returns the options that the flags ask for. Without -state, every file goes under scratch.
-func (f *Flags) Options(ctx context.Context, scratch string) (cairn.Options, error) {
+// Options returns the options that the flags ask for. Without -state, every file goes under Scratch.
+func (f *Flags) Options(ctx context.Context) (cairn.Options, error) {
 	options := cairn.Options{
 		Checkpoints:  cairn.CheckpointPolicy{Every: f.CheckpointEvery},
 		Materialize:  cairn.MaterializePolicy{Every: f.MaterializeEvery},
 		OpenLocation: s3.OpenLocation,
 	}
 	if f.State == "" {
-		options.Location, options.WorkDir = filepath.Join(scratch, "state"), filepath.Join(scratch, "work")
+		options.Location, options.WorkDir = filepath.Join(f.Scratch, "state"), filepath.Join(f.Scratch, "work")
 		return options, nil
 	}
 	var err error
