@@ -102,11 +102,19 @@ type Hooks struct {
 	// Drain is called by a standalone store's Finish or stop, after the last
 	// checkpoint, and returns once all that the checkpoint covers has taken effect.
 	Drain func(context.Context, CheckpointID) error
+	// Health adds to the store's Health. Any goroutine may call it, and it must not block.
+	Health func() error
+	// Close is called once by the store's Close, after every wait function has returned.
+	Close func()
 }
+
+// NextCut returns the lowest ID that the store's next cut can have, and so the
+// first checkpoint that can include a write made now.
+func (s *Store) NextCut() CheckpointID { return s.task.NextCut() }
 
 // Attach adds hooks for the rest of the store's life.
 func (s *Store) Attach(hooks Hooks) {
-	s.task.Attach(task.Hooks{Cut: hooks.Cut, Completed: hooks.Completed})
+	s.task.Attach(task.Hooks{Cut: hooks.Cut, Completed: hooks.Completed, Health: hooks.Health, Close: hooks.Close})
 	if hooks.Drain != nil {
 		s.drains = append(s.drains, hooks.Drain)
 	}

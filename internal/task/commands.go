@@ -19,6 +19,10 @@ type Hooks struct {
 	Cut func(trigger checkpoint.Trigger, final bool) (wait func(context.Context) error, err error)
 	// Completed hears of completed checkpoints, on any goroutine. It must not block.
 	Completed func(ref.CheckpointID)
+	// Health adds to the task's, on any goroutine. It must not block.
+	Health func() error
+	// Close runs once, after every wait has returned.
+	Close func()
 }
 
 // Attach adds hooks for the rest of the task's life.
@@ -26,6 +30,12 @@ func (t *Task) Attach(hooks Hooks) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.hooks = append(t.hooks, hooks)
+}
+
+func (t *Task) attached() []Hooks {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.hooks
 }
 
 // Receive takes a command from the coordinator. It never blocks on the owner or calls Send.

@@ -60,6 +60,9 @@ func (t *Task) Cut(trigger checkpoint.Trigger) error {
 	return nil
 }
 
+// NextCut returns the lowest ID that the next cut can have. Only the owner may call it.
+func (t *Task) NextCut() ref.CheckpointID { return t.nextCut }
+
 // Decline refuses a trigger on the engine's behalf.
 func (t *Task) Decline(trigger checkpoint.Trigger, cause error) {
 	if t.admit(trigger) {
@@ -90,10 +93,7 @@ func (t *Task) capture(trigger checkpoint.Trigger, final bool) (c *cut, err erro
 		return nil, err
 	}
 	c = &cut{}
-	t.mu.Lock()
-	hooks := t.hooks
-	t.mu.Unlock()
-	for _, h := range hooks {
+	for _, h := range t.attached() {
 		if h.Cut == nil {
 			continue
 		}

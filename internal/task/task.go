@@ -159,7 +159,13 @@ func (t *Task) Err() error {
 
 // Health returns Err, or else whatever is failing in the background.
 func (t *Task) Health() error {
-	return cmp.Or(t.Err(), errors.Join(t.Materializer.Health(), t.Keyed.Backend.Stats().UploadErr))
+	troubles := []error{t.Materializer.Health(), t.Keyed.Backend.Stats().UploadErr}
+	for _, h := range t.attached() {
+		if h.Health != nil {
+			troubles = append(troubles, h.Health())
+		}
+	}
+	return cmp.Or(t.Err(), errors.Join(troubles...))
 }
 
 // halt ends the attempt from any goroutine, without waiting.
@@ -177,6 +183,11 @@ func (t *Task) Close() error {
 	t.closed = true
 	t.halt(statebackend.ErrClosed)
 	t.background.Wait()
+	for _, h := range t.attached() {
+		if h.Close != nil {
+			h.Close()
+		}
+	}
 	t.config.Send(t.report(checkpoint.Close, t.nextCut))
 	return t.release()
 }

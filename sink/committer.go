@@ -1,0 +1,236 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"go.uber.org/atomic"
+
+	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/mailbox"
+	"github.com/cairn-state/cairn/internal/twophase"
+)
+
+const (
+	firstPause = 20 * time.Millisecond
+	longPause  = 10 * time.Second
+)
+
+// Committer commits the results of a sink's writers, in the background, until its
+// store is closed. Any goroutine may call it.
+//
+// Trouble shows in the store's Health. Once the committer has failed, so does
+// every checkpoint that its store takes part in. No output is lost by that: the
+// next restore commits it.
+type Committer struct {
+	// completed is the latest checkpoint known to have completed in this attempt.
+	completed atomic.Pointer[cairn.CheckpointID]
+	wake      mailbox.Signal
+	done      chan struct{}
+
+	mu      sync.Mutex
+	status  status
+	changed broadcast
+}
+
+type status struct {
+	// settled says that the output of every checkpoint below it is committed.
+	settled cairn.CheckpointID
+	// failures counts the failed tries since the last progress, and trouble is the latest.
+	failures int
+	trouble  error
+	// err is why the committer has ended.
+	err error
+}
+
+// NewCommitter attaches a sink's committer to one task of the job, which may be a
+// writer too. It keeps no state there, and needs no barriers of its own. It begins
+// by committing what was pending in the restored checkpoint.
+func NewCommitter[R any](store *cairn.Store, config Config[R], ask AskFunc) (*Committer, error) {
+	if err := config.validate(store, true); err != nil {
+		return nil, named(config.Name, err)
+	}
+	if ask == nil {
+		return nil, named(config.Name, errors.New("a committer needs a way to ask its writers"))
+	}
+	info := store.Info()
+	config.Policy = config.Policy.withDefaults()
+	c := &Committer{wake: mailbox.NewSignal(), done: make(chan struct{})}
+	d := &driver[R]{
+		Committer: c, store: store, config: config, ask: ask, address: address{Lineage: info.Lineage, Sink: config.Name},
+		machine: twophase.NewCommitter(info.Attempt.Epoch, info.Restored),
+	}
+	ctx, stop := context.WithCancelCause(context.Background())
+	store.Attach(cairn.Hooks{
+		Cut:       func(cairn.Trigger, bool) (func(context.Context) error, error) { return nil, c.Err() },
+		Completed: c.learn,
+		Drain:     c.drain,
+		Health:    c.Health,
+		Close: func() {
+			stop(cairn.ErrClosed)
+			<-c.done
+		},
+	})
+	go func() {
+		defer close(c.done)
+		err := named(config.Name, d.run(ctx))
+		if store.Err() == nil {
+			config.Policy.Logger.Error("the committer has failed", "error", err)
+		}
+		c.update(func(s *status) { s.err = err })
+	}()
+	return c, nil
+}
+
+func (c *Committer) learn(id cairn.CheckpointID) {
+	for {
+		known := c.completed.Load()
+		if known != nil && *known >= id || c.completed.CompareAndSwap(known, &id) {
+			c.wake.Raise()
+			return
+		}
+	}
+}
+
+func (c *Committer) update(change func(*status)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change(&c.status)
+	c.changed.raise()
+}
+
+func (c *Committer) observe() (status, <-chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.status, c.changed.next()
+}
+
+// await returns the status once reached accepts it.
+func (c *Committer) await(ctx context.Context, reached func(status) bool) (status, error) {
+	for {
+		s, changed := c.observe()
+		if reached(s) {
+			return s, nil
+		}
+		if s.err != nil {
+			return s, s.err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return s, errors.Join(ctx.Err(), s.trouble)
+		}
+	}
+}
+
+// Drain waits for a checkpoint or a stop of the committer's job, and then until
+// all of its output is committed. It needs no completion notice.
+func (c *Committer) Drain(ctx context.Context, last *cairn.Pending) error {
+	if last == nil {
+		return errors.New("there is no checkpoint to wait for")
+	}
+	result, err := last.Wait(ctx)
+	if err != nil {
+		return err
+	}
+	if result.Savepoint != "" && !result.Stopped {
+		return fmt.Errorf("savepoint %d leaves the job running, so it commits nothing", result.ID)
+	}
+	return c.drain(ctx, result.ID)
+}
+
+func (c *Committer) drain(ctx context.Context, completed cairn.CheckpointID) error {
+	c.learn(completed)
+	return c.Wait(ctx, completed)
+}
+
+// Wait returns once the output up to a cut is committed. That happens when the
+// committer's store hears that this checkpoint, or a later one, has completed.
+// It serves in place of Drain if the job is in another process.
+func (c *Committer) Wait(ctx context.Context, cut cairn.CheckpointID) error {
+	_, err := c.await(ctx, func(s status) bool { return s.settled > cut })
+	return err
+}
+
+// Health returns Err, or else the failure that the committer is trying to get past, or nil.
+func (c *Committer) Health() error {
+	s, _ := c.observe()
+	return cmp.Or(s.err, s.trouble)
+}
+
+// Done is closed when the committer has failed, or its store has been closed.
+func (c *Committer) Done() <-chan struct{} { return c.done }
+
+// Err returns why Done is closed, or nil if it is not.
+func (c *Committer) Err() error {
+	s, _ := c.observe()
+	return s.err
+}
+
+// run does round after round, and returns why it can do no more.
+func (d *driver[R]) run(ctx context.Context) error {
+	pauses := &backoff.ExponentialBackOff{InitialInterval: firstPause, MaxInterval: longPause, Multiplier: 2, RandomizationFactor: 0.5}
+	for {
+		var retry <-chan time.Time
+		wake := d.wake
+		if completed := d.completed.Load(); completed != nil {
+			d.machine.Completed(*completed)
+		}
+		started := time.Now()
+		err := d.settle(ctx)
+		if err == nil {
+			err = d.tidy(ctx)
+		} else if fatal := d.judge(err, started); fatal != nil {
+			return cmp.Or(d.store.Err(), fatal)
+		} else {
+			wake = nil // a new checkpoint must not cut the pause short
+		}
+		if halted := d.store.Err(); halted != nil {
+			return halted
+		}
+		d.publish(err)
+		if err != nil {
+			retry = time.After(pauses.NextBackOff())
+		} else if pauses.Reset(); d.machine.Round < d.machine.Covered {
+			continue
+		}
+		select {
+		case <-wake:
+		case <-retry:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// judge returns an error if trying again is of no use.
+func (d *driver[R]) judge(err error, started time.Time) error {
+	if _, permanent := errors.AsType[*backoff.PermanentError](err); permanent || errors.Is(err, cairn.ErrFenced) {
+		return err
+	}
+	// Until a checkpoint has completed, a writer may still be restoring, for any length of time.
+	if d.failingSince.IsZero() || d.completed.Load() == nil && len(d.machine.Missing()) > 0 {
+		d.failingSince = started
+	} else if time.Since(d.failingSince) >= d.config.Policy.GiveUpAfter {
+		return fmt.Errorf("gave up after %s: %w", d.config.Policy.GiveUpAfter, err)
+	}
+	return nil
+}
+
+// publish makes the result of a try visible.
+func (d *driver[R]) publish(err error) {
+	if err = named(d.config.Name, err); err != nil {
+		d.config.Policy.Logger.Warn("the committer will try again", "error", err)
+	}
+	d.update(func(s *status) {
+		s.trouble, s.failures = err, s.failures+1
+		if d.opened && d.machine.Settled() {
+			s.settled, s.failures = d.machine.Round, 0
+		}
+	})
+}

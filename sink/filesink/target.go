@@ -1,0 +1,193 @@
+package filesink
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cairn-state/cairn/internal/objects"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/sink"
+	"github.com/cairn-state/cairn/sink/timeline"
+	"github.com/cairn-state/cairn/storage"
+)
+
+const (
+	timelinePrefix = "_cairn/timeline"
+	stagingPrefix  = "_cairn/staged/"
+	copiesAtOnce   = 8
+)
+
+// file is a writer's result.
+type file struct {
+	// Name is unique within the epoch.
+	Name     string `json:"name"`
+	Size     int64  `json:"size"`
+	Checksum uint64 `json:"checksum"`
+}
+
+func stagingDir(instant sink.Instant) string {
+	return fmt.Sprintf("%s%s/%010d-%010d/", stagingPrefix, instant.Stream, instant.Epoch, instant.Number)
+}
+
+// stagedUnder returns the instant of one of a stream's staged files.
+func stagedUnder(stream, name string) (sink.Instant, bool) {
+	instant := sink.Instant{Stream: stream}
+	_, err := fmt.Sscanf(path.Base(path.Dir(name)), "%d-%d", &instant.Epoch, &instant.Number)
+	return instant, err == nil && strings.HasPrefix(name, stagingDir(instant))
+}
+
+func (f file) staged(instant sink.Instant) ref.Object {
+	return ref.Object{Name: stagingDir(instant) + f.Name, Size: f.Size, Checksum: f.Checksum}
+}
+
+// target is the committer's half. Completing an instant commits its files. Each is
+// then copied to its visible name, and only after that is the staged file removed.
+type target struct {
+	Config
+	timeline *timeline.Timeline
+}
+
+func (t *target) visibleName(instant sink.Instant, f file) string {
+	return fmt.Sprintf("part-%s-%s%s", instant, f.Name, t.Suffix)
+}
+
+func (t *target) commit(ctx context.Context, commit sink.Commit[file]) error {
+	staged, err := t.stillStaged(ctx, commit.Instant, commit.Results)
+	if err != nil {
+		return err
+	}
+	if len(staged) < len(commit.Results) {
+		if err := t.checkDecided(ctx, commit.Instant); err != nil {
+			return err
+		}
+	}
+	metadata, err := json.Marshal(commit.Results)
+	if err != nil {
+		return err
+	}
+	if err = t.timeline.Complete(ctx, commit.Identity, metadata); errors.Is(err, sink.ErrUnknownOutcome) {
+		return t.confirmByFiles(ctx, commit, err)
+	} else if err != nil {
+		return err
+	}
+	return t.publish(ctx, commit.Instant, staged)
+}
+
+func (t *target) stillStaged(ctx context.Context, instant sink.Instant, files []file) ([]file, error) {
+	entries, err := t.Storage.List(ctx, stagingDir(instant))
+	present := make(map[string]bool, len(entries))
+	for _, entry := range entries {
+		present[entry.Name] = true
+	}
+	return slices.DeleteFunc(slices.Clone(files), func(f file) bool { return !present[f.staged(instant).Name] }), err
+}
+
+// checkDecided refuses to complete an instant that has lost a file. Only an outcome explains a missing one.
+func (t *target) checkDecided(ctx context.Context, instant sink.Instant) error {
+	entry, err := t.timeline.Get(ctx, instant)
+	if err == nil && (entry.State == timeline.InFlight || entry.State == timeline.Aborted) {
+		return fmt.Errorf("a file is missing from %s in %s: %w", stagingDir(instant), t.Storage.Location(), sink.ErrLost)
+	}
+	return err
+}
+
+// confirmByFiles returns doubt, unless all of a forgotten commit's files are there to be seen.
+func (t *target) confirmByFiles(ctx context.Context, commit sink.Commit[file], doubt error) error {
+	for _, f := range commit.Results {
+		if visible, err := t.isVisible(ctx, commit.Instant, f); err != nil {
+			return err
+		} else if !visible {
+			return doubt
+		}
+	}
+	return nil
+}
+
+func (t *target) isVisible(ctx context.Context, instant sink.Instant, f file) (bool, error) {
+	reader, err := t.Storage.Read(ctx, t.visibleName(instant, f), 0, 1)
+	if errors.Is(err, storage.ErrNotFound) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return true, reader.Close()
+}
+
+func (t *target) publish(ctx context.Context, instant sink.Instant, files []file) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(copiesAtOnce)
+	for _, f := range files {
+		group.Go(func() error { return t.publishFile(ctx, instant, f) })
+	}
+	return group.Wait()
+}
+
+func (t *target) publishFile(ctx context.Context, instant sink.Instant, f file) error {
+	local, err := newSpool(t.SpoolDir)
+	if err != nil {
+		return err
+	}
+	defer local.discard()
+	staged := f.staged(instant)
+	if err := errors.Join(objects.Download(ctx, t.Storage, staged, local), local.flush()); err != nil {
+		return err
+	}
+	if err := t.Storage.Create(ctx, t.visibleName(instant, f), local.temp, f.Size); err != nil && !errors.Is(err, storage.ErrExists) {
+		return err
+	}
+	return t.Storage.Delete(ctx, staged.Name)
+}
+
+func (t *target) tidy(ctx context.Context, horizon sink.Instant) error {
+	if err := t.timeline.Rollback(ctx, horizon); err != nil {
+		return err
+	}
+	entries, err := t.Storage.List(ctx, stagingPrefix+horizon.Stream+"/")
+	if err != nil {
+		return err
+	}
+	leftovers := map[sink.Instant][]string{}
+	for _, entry := range entries {
+		if instant, ours := stagedUnder(horizon.Stream, entry.Name); ours && instant.Compare(horizon) < 0 {
+			leftovers[instant] = append(leftovers[instant], entry.Name)
+		}
+	}
+	for instant, names := range leftovers {
+		if err := t.removeLeftovers(ctx, instant, names); err != nil {
+			return err
+		}
+	}
+	return t.timeline.Trim(ctx, horizon)
+}
+
+func (t *target) removeLeftovers(ctx context.Context, instant sink.Instant, names []string) error {
+	entry, err := t.timeline.Get(ctx, instant)
+	if err != nil {
+		return err
+	}
+	switch entry.State {
+	case timeline.Cancelled, timeline.Trimmed:
+	case timeline.Completed:
+		// A job that started from a savepoint may have completed it, and not got any further.
+		var files []file
+		if err = json.Unmarshal(entry.Metadata, &files); err == nil {
+			files, err = t.stillStaged(ctx, instant, files)
+		}
+		if err == nil {
+			err = t.publish(ctx, instant, files)
+		}
+		if err != nil {
+			return err
+		}
+	default:
+		return nil // a dead writer began it after the rollback; the next one cancels it
+	}
+	return t.Storage.Delete(ctx, names...)
+}

@@ -1,0 +1,151 @@
+// Package timeline records the fate of a sink's instants in an object store, for
+// targets whose writers put files under a commit's ID before it is committed.
+//
+// A writer calls Begin before it writes under an instant. The committer calls
+// TakeOver from [sink.Config.Open], and Complete from Commit. From Tidy it calls
+// Rollback, then removes the files of instants that Get shows to be cancelled or
+// trimmed, and then calls Trim.
+//
+// Each stream has its own records and its own owner, so jobs can share a timeline.
+package timeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/cairn-state/cairn/sink"
+	"github.com/cairn-state/cairn/storage"
+)
+
+// State is how far an instant has come.
+type State uint8
+
+const (
+	// Absent means that no writer has begun the instant.
+	Absent State = iota
+	// InFlight means that files may have been written under it.
+	InFlight
+	// Aborted means that a writer's work on it failed. It may be begun again, and completed.
+	Aborted
+	// Completed means that it is committed. It is final.
+	Completed
+	// Cancelled means that it is rolled back, so its files may go. It is final.
+	Cancelled
+	// Trimmed means that it was completed or cancelled too long ago to say which.
+	Trimmed
+)
+
+var stateNames = [...]string{"absent", "in flight", "aborted", "completed", "cancelled", "trimmed"}
+
+// String returns the state in lower case.
+func (s State) String() string {
+	if int(s) >= len(stateNames) {
+		return fmt.Sprintf("state %d", uint8(s))
+	}
+	return stateNames[s]
+}
+
+// Entry is what a timeline knows of an instant.
+type Entry struct {
+	State State
+	// CommitID and Metadata are what a completed instant was completed with.
+	CommitID string
+	Metadata []byte
+}
+
+// Options configures a timeline. The zero value gives the defaults.
+type Options struct {
+	// Prefix is the directory of the records in the store. The default is "timeline".
+	Prefix string
+	// Keep is the number of outcomes per stream that Trim leaves. A savepoint's
+	// pending output can be confirmed for that many commits. The default is 100.
+	Keep int
+	// BeginTimeout limits how long Begin waits for the committer. The default is 10 minutes.
+	BeginTimeout time.Duration
+}
+
+// Timeline is a handle on the records in a store. It caches nothing, and any goroutine may call it.
+type Timeline struct {
+	store        storage.Storage
+	prefix       string
+	keep         int
+	beginTimeout time.Duration
+}
+
+// New returns the timeline in a store. It does no I/O.
+func New(store storage.Storage, options Options) (*Timeline, error) {
+	prefix := cmp.Or(options.Prefix, "timeline")
+	switch {
+	case store == nil:
+		return nil, errors.New("a timeline needs a store")
+	case !fs.ValidPath(prefix) || prefix == ".":
+		return nil, fmt.Errorf("the timeline's prefix %q is not a clean relative path", prefix)
+	case options.Keep < 0 || options.BeginTimeout < 0:
+		return nil, errors.New("a timeline's Keep and BeginTimeout cannot be negative")
+	}
+	return &Timeline{store: store, prefix: prefix + "/", keep: cmp.Or(options.Keep, 100), beginTimeout: cmp.Or(options.BeginTimeout, 10*time.Minute)}, nil
+}
+
+// Get returns what is known of an instant. A final state outranks the others, whichever was recorded first.
+func (t *Timeline) Get(ctx context.Context, instant sink.Instant) (Entry, error) {
+	v, err := t.list(ctx, instant.Stream)
+	if err != nil {
+		return Entry{}, err
+	}
+	return t.entry(ctx, v, instant)
+}
+
+// Begin puts an instant in flight, so that a writer may write under it. All of its
+// writers call it, from any process. It waits until the committer of the instant's
+// epoch has taken the timeline over. It gives cairn.ErrFenced once a later one has,
+// and sink.ErrLost for an instant that has been cancelled.
+func (t *Timeline) Begin(ctx context.Context, instant sink.Instant) error {
+	v, err := t.awaitOwner(ctx, instant)
+	if err != nil {
+		return fmt.Errorf("begin instant %s: %w", instant, err)
+	}
+	entry, err := t.entry(ctx, v, instant)
+	switch {
+	case err != nil || entry.State == InFlight:
+		return err
+	case entry.State == Absent:
+		return t.create(ctx, record{instant, inFlightKind}, body{})
+	case entry.State == Aborted:
+		if err := t.create(ctx, record{instant, inFlightKind}, body{}); err != nil {
+			return err
+		}
+		return t.store.Delete(ctx, t.name(record{instant, abortedKind}))
+	}
+	return fmt.Errorf("instant %s is %s, and takes no more files: %w", instant, entry.State, sink.ErrLost)
+}
+
+func (t *Timeline) awaitOwner(ctx context.Context, instant sink.Instant) (view, error) {
+	ctx, cancel := context.WithTimeout(ctx, t.beginTimeout)
+	defer cancel()
+	pauses := &backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, MaxInterval: time.Second, Multiplier: 2}
+	for {
+		v, err := t.listAs(ctx, instant.Stream, instant.Epoch)
+		if err != nil || v.owner == instant.Epoch {
+			return v, err
+		}
+		select {
+		case <-time.After(pauses.NextBackOff()):
+		case <-ctx.Done():
+			return view{}, fmt.Errorf("the committer has not taken the timeline over: %w", ctx.Err())
+		}
+	}
+}
+
+// Abort records that a writer's work on an instant has failed. It changes no final state.
+func (t *Timeline) Abort(ctx context.Context, instant sink.Instant) error {
+	if _, err := t.listAs(ctx, instant.Stream, instant.Epoch); err != nil {
+		return err
+	}
+	return t.create(ctx, record{instant, abortedKind}, body{})
+}
