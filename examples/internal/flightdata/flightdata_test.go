@@ -58,6 +58,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"header case": strings.ToUpper(header) + left + stayed,
 		"spaces":      strings.ReplaceAll(clean, ",", " , "),
 		"other zone":  strings.Replace(clean, "10:15:00Z", "05:15:00-05:00", 1),
+		"data frame":  strings.NewReplacer("T10", " 10", "Z", "+00:00", "-2", "-2.0").Replace(clean),
 		"other order": "distance,delay,dest,origin,tailnum,time\n1400,-2,IAH,EWR,N14228,2013-01-01T10:15:00Z\n1416,,IAH,LGA,,2013-01-01T10:29:00Z",
 	} {
 		if got, err := readAll(t, "in.csv", content); err != nil || !slices.Equal(got, want) {

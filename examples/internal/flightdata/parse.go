@@ -20,7 +20,7 @@ var columns = []struct {
 	set        func(flight *Flight, cell string) (ok bool)
 }{
 	{"time", "a time such as 2013-01-01T10:15:00Z", func(f *Flight, cell string) bool {
-		at, err := time.Parse(time.RFC3339, cell)
+		at, err := time.Parse(time.RFC3339, strings.Replace(cell, " ", "T", 1))
 		f.Time = at.UTC()
 		return err == nil
 	}},
@@ -28,15 +28,20 @@ var columns = []struct {
 	{"origin", "an airport", func(f *Flight, cell string) bool { f.Origin = cell; return cell != "" }},
 	{"dest", "an airport", func(f *Flight, cell string) bool { f.Dest = cell; return cell != "" }},
 	{"delay", "a whole number of minutes, or empty for a cancelled flight", func(f *Flight, cell string) bool {
-		minutes, err := strconv.ParseInt(cell, 10, 32)
+		minutes, err := wholeNumber(cell)
 		f.Delay, f.Cancelled = minutes, cell == ""
 		return err == nil || f.Cancelled
 	}},
 	{"distance", "a whole number of miles", func(f *Flight, cell string) bool {
-		miles, err := strconv.ParseInt(cell, 10, 32)
+		miles, err := wholeNumber(cell)
 		f.Miles = miles
 		return err == nil && miles >= 0
 	}},
+}
+
+// wholeNumber also takes "2.0", as data frames write a column that has gaps. No sum of 32-bit numbers overflows.
+func wholeNumber(cell string) (int64, error) {
+	return strconv.ParseInt(strings.TrimSuffix(cell, ".0"), 10, 32)
 }
 
 func parse(input io.Reader, yield func(Flight) bool) error {
