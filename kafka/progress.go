@@ -1,0 +1,162 @@
+package kafka
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/wire"
+	"github.com/cairn-state/cairn/state"
+)
+
+// progressState names the operator state that the runner keeps in each store.
+const progressState = "cairn.kafka"
+
+// noEpoch is Kafka's way to say that a leader epoch is unknown.
+const noEpoch = -1
+
+// input is how far one topic's partition has been handled.
+type input struct {
+	// Next is the offset to read, and Epoch the leader epoch of the record before it.
+	Next  int64   `cbor:"1,keyasint"`
+	Epoch int32   `cbor:"2,keyasint"`
+	Topic topicID `cbor:"3,keyasint"`
+	// Latest is the greatest event time so far, if Timed.
+	Latest int64 `cbor:"4,keyasint"`
+	Timed  bool  `cbor:"5,keyasint"`
+
+	idle bool
+}
+
+func (in *input) seek(offset int64) { in.Next, in.Epoch = offset, noEpoch }
+
+func (in *input) observe(at int64, ok bool) {
+	if !ok {
+		return
+	}
+	in.idle = false
+	if !in.Timed || at > in.Latest {
+		in.Latest, in.Timed = at, true
+	}
+}
+
+type storedProgress struct {
+	Partitions int32 `cbor:"1,keyasint"`
+	// Inputs keeps a topic that is no longer read, so that it would not be counted twice if it came back.
+	Inputs map[string]input `cbor:"2,keyasint"`
+}
+
+var progressFormat = wire.Format[storedProgress]{Magic: "CAIRNOFF", Version: 1}
+
+// progress is a partition's offsets and event time, which are part of every cut.
+type progress struct {
+	cell   *state.Cell[[]byte]
+	stored storedProgress
+	inputs map[string]*input
+	// announced is the last watermark that was given out.
+	announced int64
+}
+
+func loadProgress(store *cairn.Store, partitions int32, topics []string) (*progress, error) {
+	cell, err := state.NewCell(store, progressState, codec.Bytes)
+	if err != nil {
+		return nil, err
+	}
+	p := &progress{cell: cell, stored: storedProgress{Partitions: partitions}, inputs: map[string]*input{}, announced: math.MinInt64}
+	record, found, err := cell.Get()
+	if found {
+		err = progressFormat.Decode(record, &p.stored)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if p.stored.Inputs == nil {
+		p.stored.Inputs = map[string]input{}
+	}
+	for _, topic := range topics {
+		if in, known := p.stored.Inputs[topic]; known {
+			p.inputs[topic] = &in
+		}
+	}
+	if watermark, known := state.Watermark(store); known {
+		p.announced = watermark
+	}
+	return p, checkCount(p.stored.Partitions, partitions)
+}
+
+// locate starts a new input at its earliest record, and checks that a restored one can go on.
+func (p *progress) locate(ctx context.Context, client *kgo.Client, topic string, id topicID, partition int32) (*OffsetError, error) {
+	in, restored := p.inputs[topic]
+	if !restored {
+		in = &input{Epoch: noEpoch}
+	}
+	epoch := in.Epoch
+	recreated := in.Topic != id && in.Topic != topicID{} && id != topicID{}
+	if recreated {
+		epoch = noEpoch
+	}
+	start, end, err := readable(ctx, client, topic, partition, epoch)
+	if err != nil {
+		return nil, err
+	}
+	if !restored {
+		in.seek(start)
+	}
+	in.Topic, p.inputs[topic] = id, in
+	if recreated || in.Next < start || in.Next > end {
+		return &OffsetError{Topic: topic, Partition: partition, Offset: in.Next, Start: start, End: max(start, end), Recreated: recreated}, nil
+	}
+	return nil, nil
+}
+
+func (p *progress) save() error {
+	for topic, in := range p.inputs {
+		p.stored.Inputs[topic] = *in
+	}
+	record, err := progressFormat.Encode(&p.stored)
+	if err != nil {
+		return err
+	}
+	return p.cell.Set(record)
+}
+
+// offsets is where each topic goes on.
+type offsets map[string]kgo.EpochOffset
+
+func (p *progress) offsets() offsets {
+	all := make(offsets, len(p.inputs))
+	for topic, in := range p.inputs {
+		all[topic] = kgo.EpochOffset{Epoch: in.Epoch, Offset: in.Next}
+	}
+	return all
+}
+
+// watermark returns the watermark if it has risen. It follows the slowest input that is
+// not idle. If all are it follows the fastest, so that their order of falling idle does not matter.
+func (p *progress) watermark(lateness time.Duration) (watermark int64, risen bool) {
+	var slowest, fastest int64 = math.MaxInt64, math.MinInt64
+	allIdle := true
+	for _, in := range p.inputs {
+		latest := int64(math.MinInt64)
+		if in.Timed {
+			latest = in.Latest
+		}
+		fastest = max(fastest, latest)
+		if !in.idle {
+			slowest, allIdle = min(slowest, latest), false
+		}
+	}
+	if allIdle {
+		slowest = fastest
+	}
+	// One less, because another record of the same instant is not late.
+	if watermark = slowest - lateness.Milliseconds() - 1; watermark > slowest || watermark <= p.announced {
+		return 0, false
+	}
+	p.announced = watermark
+	return watermark, true
+}
