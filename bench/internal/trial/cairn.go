@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -143,7 +144,10 @@ func measureCairn(ctx context.Context, w workload.Workload, settings Settings, r
 	}
 	durations, err := history.startedIn(timed)
 	result.Checkpoints = len(durations)
-	result.CheckpointP50Ms, result.CheckpointMaxMs = Millis(Median(durations)), Millis(Percentile(durations, 100))
+	if slices.Sort(durations); len(durations) > 0 {
+		// Of two middle ones the peer takes the longer.
+		result.CheckpointP50Ms, result.CheckpointMaxMs = Millis(durations[len(durations)/2]), Millis(slices.Max(durations))
+	}
 	result.PauseP99Us = Micros(Percentile(pauses, 99))
 	return s.Progress, err
 }
