@@ -29,19 +29,20 @@ const (
 // levelled off if its medians over the four quarters of the run stop rising.
 //
 // "stored" is every object at the location, with bases on their way in and out.
-// "checkpoint" is only what the latest checkpoint names.
+// "checkpoint" is only what the latest checkpoint names, and "base" the latest base.
 func BenchmarkSlidingWindow(b *testing.B) {
 	keys, slides := sized(20_000, 250_000), sized[int64](24, 48)
 	liveBytes := int64(keys) * windowOverlap * windowEntryBytes
 	b.Run(fmt.Sprintf("live=%dMB", liveBytes/1e6), func(b *testing.B) {
-		var stored, named []float64
+		var stored, named, base []float64
 		for b.Loop() {
-			stored, named = nil, nil
+			stored, named, base = nil, nil, nil
 			options := trial.Options(b.TempDir(), 0)
 			options.Materialize = cairn.MaterializePolicy{LogBytes: liveBytes / 2}
-			slideWindows(b, options, keys, slides, func(checkpoint cairn.Result) {
+			slideWindows(b, options, keys, slides, func(stats cairn.Stats) {
 				stored = append(stored, float64(storedBytes(b, options.Location))/float64(liveBytes))
-				named = append(named, float64(checkpoint.Bytes)/float64(liveBytes))
+				named = append(named, float64(stats.Checkpoints.Last.Bytes)/float64(liveBytes))
+				base = append(base, float64(stats.Materializer.BaseBytes)/float64(liveBytes))
 			})
 		}
 		omitTimePerOp(b)
@@ -51,11 +52,12 @@ func BenchmarkSlidingWindow(b *testing.B) {
 		b.ReportMetric(slices.Max(stored), "stored-max/live")
 		b.ReportMetric(trial.Median(named), "checkpoint-p50/live")
 		b.ReportMetric(slices.Max(named), "checkpoint-max/live")
+		b.ReportMetric(trial.Median(base), "base-p50/live")
 	})
 }
 
 // slideWindows keeps the number of live entries constant from the end of the first slide's first pass.
-func slideWindows(b *testing.B, options cairn.Options, keys int, slides int64, checkpointed func(cairn.Result)) {
+func slideWindows(b *testing.B, options cairn.Options, keys int, slides int64, checkpointed func(cairn.Stats)) {
 	store, err := cairn.Open(b.Context(), options)
 	must(b, err)
 	defer func() { must(b, store.Close()) }()
@@ -82,9 +84,9 @@ func slideWindows(b *testing.B, options cairn.Options, keys int, slides int64, c
 			if records++; records%(keys*recordsPerSlide/checkpointsPerSlide) == 0 {
 				pending, err := store.Checkpoint(b.Context())
 				must(b, err)
-				result, err := pending.Wait(b.Context())
+				_, err = pending.Wait(b.Context())
 				must(b, err)
-				checkpointed(result)
+				checkpointed(store.Stats())
 			}
 		}
 	}
