@@ -7,14 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn-state/cairn/checkpoint"
-	"github.com/cairn-state/cairn/internal/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/storage"
@@ -26,6 +24,8 @@ const objectsAtOnce = 4
 type Options struct {
 	// Idle says that nobody has the location open, so that even the uploads of the current epoch can be leaks.
 	Idle bool
+	// Contents also decodes every catalogue, segment and object of operator state.
+	Contents bool
 	// Progress, if not nil, hears of the bytes checked so far. Calls do not overlap.
 	Progress func(done, total int64)
 }
@@ -88,7 +88,7 @@ func (r *Report) checkSavepoint(ctx context.Context, store storage.Storage, entr
 		_, needed := named[e.Name]
 		return needed || e.Name == checkpoint.SavepointManifest
 	})
-	return r.read(ctx, store, named, options)
+	return r.read(ctx, store, []*checkpoint.Manifest{manifest}, options)
 }
 
 func (r *Report) checkLocation(ctx context.Context, store storage.Storage, entries []storage.Entry, options Options) error {
@@ -99,7 +99,7 @@ func (r *Report) checkLocation(ctx context.Context, store storage.Storage, entri
 		return err
 	}
 	named := objectsOf(head.Checkpoints...)
-	if err := r.read(ctx, store, named, options); err != nil {
+	if err := r.read(ctx, store, head.Checkpoints, options); err != nil {
 		return err
 	}
 	// The owner deletes what retention drops, so only what it still retains can be damaged.
@@ -143,7 +143,14 @@ func leaks(ctx context.Context, store storage.Storage, head *checkpoint.Head, na
 	return append(entries, slices.DeleteFunc(heads, func(e storage.Entry) bool { return e.Name == head.Name() })...), err
 }
 
-func (r *Report) read(ctx context.Context, store storage.Storage, named map[string]ref.Object, options Options) error {
+func (r *Report) read(ctx context.Context, store storage.Storage, manifests []*checkpoint.Manifest, options Options) error {
+	named, decoders := objectsOf(manifests...), map[string]decoder{}
+	if options.Contents {
+		var err error
+		if decoders, err = decodersOf(manifests); err != nil {
+			return err
+		}
+	}
 	var total int64
 	for _, object := range named {
 		total += object.Size
@@ -153,7 +160,11 @@ func (r *Report) read(ctx context.Context, store storage.Storage, named map[stri
 	group.SetLimit(objectsAtOnce)
 	for _, object := range named {
 		group.Go(func() error {
-			err := objects.Download(ctx, store, object, io.Discard)
+			check := decoders[object.Name]
+			if check == nil {
+				check = download
+			}
+			err := check(ctx, store, object)
 			mu.Lock()
 			defer mu.Unlock()
 			if damage, ok := errors.AsType[*ref.DamageError](err); ok {

@@ -1,0 +1,18 @@
+// Package offline reads and writes state outside a job, with the typed states of package state.
+//
+// A [Reader] opens any checkpoint or savepoint, to look inside it or to repair it.
+// A [Writer] builds a savepoint from nothing, to bootstrap a job. Both show an
+// operator as one task that owns every key. Keyed state may be larger than memory;
+// it is kept in a working directory until Close.
+//
+// Reading never writes to the location and never takes it over, so it is safe
+// beside a running job.
+//
+// # Hazards
+//
+//   - One goroutine uses a reader or a writer, and all of its states.
+//   - A reader holds a private copy. Changes to it go nowhere, unless [Reader.Save] writes them out.
+//   - As in a job, declaring a name that is not stored gives an empty state. state.Describe lists what is there.
+//   - A state declared with a TTL hides, and drops, what has expired. Declare it without one to see everything.
+//   - A base of the memory delegate is loaded into memory, as it was in its job.
+package offline
