@@ -69,7 +69,9 @@ type Backend struct {
 	table   *table.Table
 	open    segment.Buffer
 	readers []statebackend.Reader
-	limits  limits
+	// grown is what the open segment's changes have added to the table.
+	grown  int
+	limits limits
 	// credit is how many bytes may pass before the next round of upkeep.
 	credit int
 	// unchecked is set when a read took the round, and left sealing and waiting to the next write.

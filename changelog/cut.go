@@ -41,12 +41,12 @@ func (b *Backend) Cut() (*Cut, error) {
 	if b.config.Objects == nil {
 		return nil, errors.New("a backend that keeps no log cannot be cut")
 	}
-	if b.open.Size() == 0 {
+	idle := b.open.Size() == 0
+	start := b.detach()
+	if b.review(); idle && b.table.Size() > b.limits.share*3/4 {
 		b.credit = 0 // an idle store has no other occasion to follow a shrinking budget
 		b.upkeep()
 	}
-	start := b.detach()
-	b.review()
 	b.mu.Lock()
 	cut := b.mu.log.cut()
 	b.mu.Unlock()

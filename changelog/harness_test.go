@@ -101,11 +101,11 @@ func (f fetcher) Open(ctx context.Context, file ref.File) (io.ReadCloser, error)
 }
 
 func (f fetcher) Place(ctx context.Context, file ref.File, path string) error {
-	content, err := objects.ReadAll(ctx, f.Storage, file.Object)
+	local, err := os.Create(path)
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(path, content, 0o600)
+	return errors.Join(objects.Download(ctx, f.Storage, file.Object, local), local.Close())
 }
 
 // setup says how to open a backend. Its zero value is a fresh one over a memory delegate.

@@ -1,6 +1,7 @@
 package changelog
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/cairn-state/cairn/statebackend"
@@ -72,8 +73,7 @@ func (b *Backend) Get(key []byte) (value []byte, found bool, err error) {
 // fill caches what the delegate said, unless that would push out too much else.
 func (b *Backend) fill(key []byte, rowSize int, value []byte, found bool) {
 	if size := len(key) + len(value); size <= b.limits.largestCached {
-		b.table.Fill(key, rowSize, value, found)
-		b.credit -= size + entryOverhead
+		b.credit -= size + entryOverhead + max(0, b.table.Fill(key, rowSize, value, found))
 	}
 }
 
@@ -91,10 +91,15 @@ func (b *Backend) write(key, value []byte, deleted bool) error {
 	if len(value) > statebackend.MaxValueSize {
 		return tooLarge("value", len(value), statebackend.MaxValueSize)
 	}
-	b.table.Write(key, rowSize, value, deleted)
+	return b.change(b.ctx, key, rowSize, value, deleted)
+}
+
+func (b *Backend) change(ctx context.Context, key []byte, rowSize int, value []byte, deleted bool) error {
+	grown := b.table.Write(key, rowSize, value, deleted)
+	b.grown += grown
 	b.counts.writes++
-	if b.credit -= len(key) + len(value) + entryOverhead; b.credit < 0 || b.unchecked {
-		return b.afterWrites(b.ctx)
+	if b.credit -= len(key) + len(value) + entryOverhead + max(0, grown); b.credit < 0 || b.unchecked {
+		return b.afterWrites(ctx)
 	}
 	return nil
 }

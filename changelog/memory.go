@@ -102,8 +102,11 @@ func (b *Backend) pinnedOver(now load, limit, size int) bool {
 	return now.pinned > limit && b.table.Size() > size
 }
 
+// overloaded reports whether writes must wait. The last test holds the line where
+// the estimate of what is pinned is too low, and eviction has lost ground.
 func (b *Backend) overloaded(now load) bool {
-	return now.held > b.logLimit() || b.pinnedOver(now, b.limits.share/2, b.limits.share*5/8)
+	share := b.limits.share
+	return now.held > b.logLimit() || b.pinnedOver(now, share/2, share*5/8) || b.pinnedOver(now, share/32, share+share/16-now.held)
 }
 
 func (b *Backend) beforeRead() {
@@ -132,7 +135,7 @@ func (b *Backend) segmentFull() bool {
 	if absorbing {
 		return b.open.Size() >= b.limits.largeSegment
 	}
-	return b.open.Size() >= b.limits.smallSegment
+	return b.open.Size() >= b.limits.smallSegment || b.grown >= b.limits.share/16
 }
 
 // stall waits until the log is within its limits.
@@ -146,6 +149,7 @@ func (b *Backend) stall(ctx context.Context) error {
 	b.counts.stalls++
 	defer func() {
 		b.counts.stallTime += time.Since(start)
+		b.credit -= max(0, b.table.Size()-b.limits.share+b.limits.logFloor) // what was pinned can go now
 		b.upkeep()
 	}()
 	if b.open.Size() > b.limits.smallSegment {

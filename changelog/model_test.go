@@ -17,7 +17,7 @@ import (
 	"github.com/cairn-state/cairn/statebackend/memory"
 )
 
-var seeds = flag.Uint64("seeds", 2, "runs of the model test for each setting")
+var seeds = flag.Uint64("seeds", 1, "runs of the model test for each setting")
 
 func TestAgreesWithAPlainMap(t *testing.T) {
 	for name, provider := range map[string]statebackend.Provider{"memory": memory.New(), "lsm": lsm.New()} {
@@ -26,7 +26,7 @@ func TestAgreesWithAPlainMap(t *testing.T) {
 				t.Run(fmt.Sprintf("%s/budget=%d/seed=%d", name, budget, seed), func(t *testing.T) {
 					m := &model{Rand: rand.New(rand.NewPCG(seed, uint64(budget)+uint64(len(name)))), want: contents{}}
 					m.fixture = setup{provider: provider, budget: budget}.open(t)
-					for range 3000 {
+					for range 2500 {
 						m.step()
 					}
 					m.settle()

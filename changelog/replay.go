@@ -95,10 +95,7 @@ func (b *Backend) replayToTable(ctx context.Context, segments [][]segment.Block)
 	var writeErr error
 	err := mergeUntilDone(ctx, segments, segment.AnyOrder, func(change statebackend.Change) bool {
 		rowSize, _ := rowSizeOf(change.Key) // the merge has checked it
-		b.table.Write(change.Key, rowSize, change.Value, change.Delete)
-		if b.credit -= len(change.Key) + len(change.Value) + entryOverhead; b.credit < 0 {
-			writeErr = b.afterWrites(ctx)
-		}
+		writeErr = b.change(ctx, change.Key, rowSize, change.Value, change.Delete)
 		return writeErr == nil
 	})
 	return errors.Join(err, writeErr)

@@ -51,13 +51,14 @@ func (b *Backend) seal() { b.detach()() }
 
 // detach puts the open segment in the log, and returns what starts the work on it.
 func (b *Backend) detach() (start func()) {
-	draft := b.open.Seal()
+	draft, grown := b.open.Seal(), b.grown
+	b.grown = 0
 	if draft.Records() == 0 {
 		return draft.Free
 	}
 	s := &sealed{
 		end:     b.open.Start(),
-		pinned:  draft.Size() + draft.Records()*entryOverhead,
+		pinned:  draft.Size() + max(grown, draft.Records()*entryOverhead),
 		cost:    draft.Size() + segmentOverhead,
 		encoded: make(chan struct{}),
 	}

@@ -63,7 +63,7 @@ func damage(object string, err error) error { return &ref.DamageError{Object: ob
 // ReadFull fills buffer from a stream of the named segment; an early end is damage.
 func ReadFull(r io.Reader, object string, buffer []byte) error {
 	_, err := io.ReadFull(r, buffer)
-	if err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // a wrapped one is a broken connection, not a short object
+	if err == io.EOF || err == io.ErrUnexpectedEOF { // a wrapped one is a broken connection, not a short object
 		return damage(object, errors.New("it ends too soon"))
 	}
 	return err

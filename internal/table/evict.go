@@ -13,12 +13,14 @@ func (t *Table) Trim(limit, effort int) {
 	const laps = 4 // enough to cool any entry
 	for effort = min(effort, laps*t.Size()); effort > 0 && len(t.arena.queue) > 0; {
 		wasteful := t.arena.garbage > t.arena.size/2 && t.arena.garbage > t.arena.maxChunk
-		evict := t.Size() > limit && t.arena.garbage < t.arena.size/4
 		if t.Size() <= limit && !wasteful {
 			break
 		}
-		total := t.arena.size
-		swept := t.sweepChunk(evict)
+		total, force := t.arena.size, t.pressure(limit)
+		if t.arena.garbage >= t.arena.size/4 {
+			force = none // clearing it out may be enough
+		}
+		swept := t.sweepChunk(force)
 		effort -= swept
 		if t.Size() > limit {
 			// Long rows age at the pace of the arena.
@@ -31,14 +33,38 @@ func (t *Table) Trim(limit, effort int) {
 	}
 }
 
+// pressure says which clean cells to evict.
+type pressure uint8
+
+const (
+	none pressure = iota
+	unread
+	// all is for when entries are read faster than the clock can cool them.
+	all
+)
+
+func (t *Table) pressure(limit int) pressure {
+	switch size := t.Size(); {
+	case size > limit+limit/16:
+		return all
+	case size > limit:
+		return unread
+	default:
+		return none
+	}
+}
+
+// evicts ages an entry, and reports whether its clean cells must go.
+func (p pressure) evicts(e entry) bool { return p == all || p == unread && !e.cool() }
+
 // sweepChunk empties the oldest chunk and returns its size.
-func (t *Table) sweepChunk(evict bool) int {
+func (t *Table) sweepChunk(force pressure) int {
 	number, chunk := t.arena.takeOldest()
 	for rest := entry(chunk); len(rest) > 0; rest = rest[rest.size():] {
 		if rest.kind() == dead {
 			continue
 		}
-		keep := t.survives(rest, evict)
+		keep := t.survives(rest, force)
 		if keep && rest.size() > maxChunk && rest.valueSize() > maxChunk/2 {
 			t.arena.queue = append(t.arena.queue, number) // it is alone there, and costly to copy
 			return minChunk
@@ -56,11 +82,11 @@ func (t *Table) sweepChunk(evict bool) int {
 }
 
 // survives ages an entry, and reports whether anything is left of it.
-func (t *Table) survives(e entry, evict bool) bool {
+func (t *Table) survives(e entry, force pressure) bool {
 	if e.kind() == longRow {
 		return true
 	}
-	cold := evict && !e.cool()
+	cold := force.evicts(e)
 	if e.kind() == point {
 		if t.dirty(e.stamp()) {
 			return true
@@ -104,11 +130,13 @@ func (t *Table) thinLongRows(limit int) (seen int) {
 		at := t.find(r.key)
 		cost, clean := t.weigh(r)
 		s.debt, seen = s.debt-cost, seen+cost
-		if at.entry.cool() {
+		if !t.pressure(limit).evicts(at.entry) {
 			t.thin(r, max(pageSize, clean/2))
 		} else if t.thin(r, 0); len(r.leaves) == 0 {
 			t.remove(at)
 			s.drop(s.hand)
+		} else if len(r.leaves) == 1 && len(r.leaves[0].data) <= pageSize/2 {
+			t.shorten(&at)
 		}
 	}
 	return seen

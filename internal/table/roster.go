@@ -2,6 +2,7 @@ package table
 
 import (
 	"bytes"
+	"encoding/binary"
 	"slices"
 
 	"github.com/google/btree"
@@ -9,9 +10,31 @@ import (
 	"github.com/cairn-state/cairn/statebackend"
 )
 
-const rosterDegree = 16
+const rosterDegree = 8
 
-func rosterCost(key []byte) int { return heapFactor * (len(key) + 40) }
+// rosterKey has the start of its key at hand, so that most comparisons fetch nothing more.
+type rosterKey struct {
+	words [3]uint64
+	key   []byte
+}
+
+func rosterKeyOf(key []byte) rosterKey {
+	var start [24]byte
+	copy(start[:], key)
+	order := binary.BigEndian
+	return rosterKey{[3]uint64{order.Uint64(start[:]), order.Uint64(start[8:]), order.Uint64(start[16:])}, key}
+}
+
+func (a rosterKey) less(b rosterKey) bool {
+	for i, word := range a.words {
+		if word != b.words[i] {
+			return word < b.words[i]
+		}
+	}
+	return bytes.Compare(a.key, b.key) < 0
+}
+
+func rosterCost(key []byte) int { return heapFactor * (len(key) + 64) }
 
 // Watch keeps the entries of a state in order from now on, for Keys. States that
 // nobody walks pay nothing. The first call for a state passes over the whole table.
@@ -20,7 +43,7 @@ func (t *Table) Watch(state statebackend.StateID) {
 		return
 	}
 	if t.roster == nil {
-		t.roster = btree.NewG(rosterDegree, func(a, b []byte) bool { return compare(a, b) < 0 })
+		t.roster = btree.NewG(rosterDegree, rosterKey.less)
 	}
 	t.watched = append(t.watched, state)
 	for _, chunk := range t.arena.chunks {
@@ -35,7 +58,7 @@ func (t *Table) Watch(state statebackend.StateID) {
 func (t *Table) enrol(e entry) {
 	if !e.has(tagEnrolled) && slices.Contains(t.watched, statebackend.StateOf(e.key())) {
 		e.tag(tagEnrolled)
-		t.roster.ReplaceOrInsert(bytes.Clone(e.key()))
+		t.roster.ReplaceOrInsert(rosterKeyOf(bytes.Clone(e.key())))
 		t.rosterBytes += rosterCost(e.key())
 	}
 }
@@ -43,7 +66,7 @@ func (t *Table) enrol(e entry) {
 func (t *Table) disenrol(e entry) {
 	if e.has(tagEnrolled) {
 		e.untag(tagEnrolled)
-		t.roster.Delete(e.key())
+		t.roster.Delete(rosterKeyOf(e.key()))
 		t.rosterBytes -= rosterCost(e.key())
 	}
 }
@@ -115,8 +138,8 @@ func (it *Keys) Next() *Item {
 			it.rowSize = 0
 		}
 		var key []byte
-		t.roster.AscendRange(it.lower, it.upper, func(next []byte) bool {
-			key = next
+		t.roster.AscendRange(rosterKeyOf(it.lower), rosterKeyOf(it.upper), func(next rosterKey) bool {
+			key = next.key
 			return false
 		})
 		if key == nil {

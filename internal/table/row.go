@@ -122,6 +122,23 @@ func (t *Table) lengthen(at *place) {
 	e.setValueSize(0)
 }
 
+// shorten undoes lengthen for a row of one leaf, and forgets its frontier.
+func (t *Table) shorten(at *place) {
+	number := int(at.entry.word())
+	r := t.long.rows[number]
+	p := r.leaves[0].page
+	t.move(at, len(p.data))
+	e := at.entry
+	e.setKind(shortRow)
+	e.setPage(&p)
+	copy(e.value(), p.data)
+	if e.untag(tagComplete); r.complete {
+		e.tag(tagComplete)
+	}
+	t.long.freeLeaf(r.leaves[0])
+	t.long.drop(number)
+}
+
 // Cover notes that the table now has every member of a row below frontier, or
 // all members if that is nil.
 func (t *Table) Cover(row, frontier []byte) {

@@ -33,7 +33,7 @@ type Table struct {
 	long longRows
 
 	// roster orders the entries of the watched states, but for some that hold nothing dirty.
-	roster      *btree.BTreeG[[]byte]
+	roster      *btree.BTreeG[rosterKey]
 	rosterBytes int
 	watched     []statebackend.StateID
 
@@ -125,8 +125,9 @@ func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
 }
 
 // Fill caches what the delegate holds for key, unless the table knows the key already.
-func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
-	at := t.find(key[:rowSize])
+// It returns what the table grew by.
+func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) (grown int) {
+	at, before := t.find(key[:rowSize]), t.Size()
 	if statebackend.StateOf(key).Shape() != statebackend.Point {
 		var m memberRef
 		if t.findMember(&m, &at, key, rowSize).flags&unknown != 0 {
@@ -135,11 +136,13 @@ func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
 	} else if at.entry == nil {
 		t.setPoint(&at, key, filled(value, found))
 	}
+	return t.Size() - before
 }
 
 // Write logs and caches a put or a delete. The value may be one that the table lent.
-func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
-	at := t.lookup(key[:rowSize])
+// It returns what the table grew by, which can be far more than was written.
+func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) (grown int) {
+	at, before := t.lookup(key[:rowSize]), t.Size()
 	isPoint := statebackend.StateOf(key).Shape() == statebackend.Point
 	var m memberRef
 	var old cell
@@ -152,12 +155,12 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 		old = missing(t.whole)
 	}
 	if old.flags&absent != 0 && deleted {
-		return
+		return t.Size() - before
 	}
 	if t.log.Holds(old.stamp) && !deleted && old.flags&absent == 0 && len(value) == len(old.value) {
 		t.log.Overwrite(old.stamp, len(key), value)
 		copy(old.value, value)
-		return
+		return 0
 	}
 	if next := t.record(old, key, value, deleted); isPoint {
 		t.setPoint(&at, key, next)
@@ -167,6 +170,7 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 	if len(t.watched) > 0 {
 		t.enrol(at.entry)
 	}
+	return t.Size() - before
 }
 
 // record makes a change the only live record of its key in the open segment,

@@ -1,0 +1,126 @@
+package changelog_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cairn-state/cairn/changelog"
+	"github.com/cairn-state/cairn/internal/faultstore"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+func (f *fixture) writeUntilError(limit int) error {
+	for n := range limit {
+		if err := f.Put(keyOf(values, n), number(n)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func TestWriteGivesUpWhenStorageStaysDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := setup{budget: 256 << 10, adjust: func(c *changelog.Config) { c.WriteTimeout = 7 * time.Second }}.open(t)
+		f.bucket.faults.Fail(faultstore.Create, "")
+		wantError(t, f.writeUntilError(100_000), changelog.ErrBackPressure, statebackend.ErrBroken, faultstore.ErrInjected)
+		if stats := f.Stats(); stats.StallTime != 7*time.Second || stats.MemoryBytes > f.budget {
+			t.Errorf("%+v", stats)
+		}
+		_, err := f.Cut()
+		wantError(t, err, statebackend.ErrBroken)
+	})
+}
+
+func TestWriteWaitsForASlowDelegate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		spy := &spyDelegate{applying: make(chan error)}
+		f := setup{budget: 256 << 10, adjust: spy.install}.open(t)
+		time.AfterFunc(time.Second, func() { close(spy.applying) })
+		must(t, f.writeUntilError(20_000))
+		if stats := f.stats(); stats.Stalls == 0 || stats.StallTime != time.Second {
+			t.Errorf("%+v", stats)
+		}
+	})
+}
+
+func TestMemoryStaysWithinTheBudget(t *testing.T) {
+	for name, keyFor := range map[string]func(int) []byte{
+		"points":     func(n int) []byte { return keyOf(values, n) },
+		"short rows": func(n int) []byte { return memberOf(keyOf(rows, n%4999), n) },
+		"long rows":  func(n int) []byte { return memberOf(keyOf(rows, n%97), n) },
+		"queues":     func(n int) []byte { return memberOf(keyOf(queues, n), n) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			const keys = 25_000
+			f := setup{budget: 512 << 10}.open(t)
+			var peak int64
+			for n := range 2 * keys {
+				if n < keys {
+					f.put(keyFor(n), "value")
+				} else {
+					f.expect(keyFor(n-keys), "value")
+				}
+				if n%100 == 0 {
+					peak = max(peak, f.Stats().MemoryBytes)
+				}
+			}
+			if peak > f.budget*7/8 || peak < f.budget/4 {
+				t.Errorf("the peak is %d of a budget of %d", peak, f.budget)
+			}
+		})
+	}
+}
+
+func TestMemoryFollowsTheShare(t *testing.T) {
+	var budget *statebackend.Budget
+	f := setup{budget: 16 << 20, adjust: func(c *changelog.Config) { budget = c.Budget }}.open(t)
+	if idle := f.stats().MemoryBytes; idle > 1<<10 {
+		t.Errorf("an idle store takes %d bytes", idle)
+	}
+	must(t, f.writeUntilError(50_000))
+	full := f.stats().MemoryBytes
+	for range 31 {
+		budget.Join()
+	}
+	f.base()
+	for range 100 {
+		f.cut()
+	}
+	if now := f.stats().MemoryBytes; now > budget.Changelog() || full < 4*budget.Changelog() {
+		t.Errorf("memory went from %d to %d for a share of %d", full, now, budget.Changelog())
+	}
+	f.expect(keyOf(values, 7), string(number(7)))
+}
+
+func TestKeysInUseOutlastAScan(t *testing.T) {
+	const hot, cold = 500, 30_000
+	f := setup{budget: 512 << 10}.open(t).cold()
+	for n := range cold {
+		f.expect(keyOf(values, n%hot), missing)
+		f.expect(keyOf(others, n), missing)
+	}
+	if misses := f.stats().CacheMisses; misses > cold+2*hot {
+		t.Errorf("%d misses of %d keys in use", misses-cold, hot)
+	}
+}
+
+func TestValuesFarLargerThanTheBudget(t *testing.T) {
+	for key, size := range map[string]int{
+		string(keyOf(values, 1)):            statebackend.MaxValueSize,
+		string(memberOf(keyOf(rows, 1), 1)): 4 << 20,
+	} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			f, value := setup{budget: 256 << 10}.open(t), strings.Repeat("v", size)
+			f.put([]byte(key), value)
+			f.expect([]byte(key), value)
+			f.put(keyOf(values, 2), "small")
+			if stats := f.stats(); stats.MemoryBytes > f.budget {
+				t.Errorf("%d bytes stay in use", stats.MemoryBytes)
+			}
+			f.reopen(f.checkpoint()).expect([]byte(key), value)
+		})
+	}
+}
