@@ -75,7 +75,7 @@ func Open(ctx context.Context, config Config) (*Coordinator, error) {
 		links:   make([]func(Command), len(m.tasks)),
 		pending: map[ref.CheckpointID]*Pending{},
 		written: make(chan struct{}),
-		stats:   Stats{Failed: map[Reason]uint64{}},
+		stats:   Stats{Opened: time.Now(), Failed: map[Reason]uint64{}},
 	}
 	if latest := m.head.Latest(); latest != nil {
 		c.stats.Last = &Result{ID: latest.ID, Started: latest.Time, Bytes: latest.Size()}

@@ -104,6 +104,7 @@ func (c *Coordinator) recordSuccess(result Result) {
 	}
 	if result.Savepoint == "" || result.Stopped {
 		c.stats.Completed++
+		c.stats.Duration += result.Duration
 		c.stats.Last, c.trouble = &result, nil
 	}
 }

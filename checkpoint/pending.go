@@ -62,6 +62,10 @@ func (p *Pending) Cancel() {
 type Stats struct {
 	// Completed counts checkpoints, those of stops included, and Savepoints counts savepoints.
 	Completed, Savepoints uint64
+	// Duration is the sum of the completed checkpoints' durations.
+	Duration time.Duration
+	// Opened is when the counting began.
+	Opened time.Time
 	// Failed counts the cuts that did not complete.
 	Failed map[Reason]uint64
 	// ConsecutiveFailures is the count that Policy.FailureLimit limits.

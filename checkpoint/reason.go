@@ -59,6 +59,15 @@ var reasons = [...]struct {
 // This does not compile if a reason has no row.
 var _ [reasonCount]struct{} = [len(reasons)]struct{}{}
 
+// Reasons returns every reason that this release knows.
+func Reasons() []Reason {
+	all := make([]Reason, reasonCount)
+	for i := range all {
+		all[i] = Reason(i)
+	}
+	return all
+}
+
 // Counted reports whether a failure for this reason counts towards
 // Policy.FailureLimit. One that this release does not know does.
 func (r Reason) Counted() bool { return r >= reasonCount || reasons[r].counted }
