@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"maps"
 	"strconv"
@@ -39,6 +40,8 @@ func check(t testing.TB, err error) {
 type tally struct {
 	*kafka.Partition
 	counts *state.Value[string, int64]
+	// output is set if the test attaches a sink.
+	output io.Writer
 }
 
 func (s *tally) add(key string) error {
@@ -86,7 +89,7 @@ func newRig(t *testing.T, topics int, partitions int32) *rig {
 		Open: func(_ context.Context, p *kafka.Partition) (*tally, error) {
 			r.opened.Inc()
 			counts, err := state.NewValue(p.Store(), "counts", codec.String, codec.Int64)
-			return &tally{p, counts}, err
+			return &tally{Partition: p, counts: counts}, err
 		},
 		Record: func(ctx context.Context, s *tally, record *kgo.Record) error {
 			r.handled.Inc()

@@ -3,12 +3,22 @@ package kafka_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cairn-state/cairn/internal/faultstore"
+	"github.com/cairn-state/cairn/kafka"
+	"github.com/cairn-state/cairn/sink/filesink"
+	"github.com/cairn-state/cairn/storage"
 )
 
 // echo makes the handler emit every record to a new topic.
@@ -59,5 +69,70 @@ func TestRefusedRecordEndsTheRunAndIsEmittedByTheNext(t *testing.T) {
 	r.runOnce()
 	if got := len(r.ReadAll(output)); got != 10 {
 		t.Errorf("the output has %d records", got)
+	}
+}
+
+func TestSinkOnEachPartitionCommitsExactlyOnceAcrossACrashAndARebalance(t *testing.T) {
+	r := newRig(t, 1, 2)
+	dir, err := storage.NewDir(t.TempDir())
+	check(t, err)
+	target, open, crash := faultstore.New(dir), r.handler.Open, errors.New("crash")
+	r.handler.Open = func(ctx context.Context, p *kafka.Partition) (*tally, error) {
+		s, err := open(ctx, p)
+		if err == nil {
+			s.output, err = filesink.Attach(ctx, p.Store(), filesink.Config{Storage: target, Suffix: ".txt"})
+		}
+		return s, err
+	}
+	write := func(_ context.Context, s *tally, record *kgo.Record) error {
+		_, err := fmt.Fprintf(s.output, "%d:%02d\n", record.Partition, record.Offset)
+		return err
+	}
+
+	// The crash leaves partition 0 with output that is checkpointed but not committed, and more that is neither.
+	r.onRecord = func(ctx context.Context, s *tally, record *kgo.Record) error {
+		if err := write(ctx, s, record); err != nil || record.Partition != 0 || record.Offset != 15 {
+			return err
+		}
+		return crash
+	}
+	target.SetHook(func(_ context.Context, call faultstore.Call) error {
+		if call.Op == faultstore.Create && !strings.HasPrefix(call.Name, "_cairn/") && r.handled.Load() == 20 {
+			return faultstore.ErrInjected
+		}
+		return call.Do()
+	})
+	r.produce(10)
+	w := r.start()
+	r.settle(w)
+	w.mustCheckpoint(0)
+	eventually(t, "the commit is failing", func() bool { return errors.Is(w.Health(), faultstore.ErrInjected) })
+	r.produce(10)
+	if err := w.result(); !errors.Is(err, crash) {
+		t.Fatalf("Run = %v", err)
+	}
+
+	r.onRecord = write
+	first := r.start()
+	r.settle(first)
+	second := r.start()
+	r.produce(10)
+	r.settle(first, second)
+	first.stop()
+	second.stop()
+
+	var got, want []string
+	files, err := filepath.Glob(filepath.Join(dir.Location(), "*.txt"))
+	check(t, err)
+	for _, file := range files {
+		content, err := os.ReadFile(file)
+		check(t, err)
+		got = append(got, strings.Fields(string(content))...)
+	}
+	for i := range 60 {
+		want = append(want, fmt.Sprintf("%d:%02d", i/30, i%30))
+	}
+	if slices.Sort(got); !slices.Equal(got, want) {
+		t.Errorf("the committed output is %q", got)
 	}
 }

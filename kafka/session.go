@@ -272,16 +272,14 @@ func (s *session[S]) cut(trigger cairn.Trigger, _ bool) (func(context.Context) e
 	return s.outbox.cut(), s.progress.save()
 }
 
+// checkpointAndLeave finishes the store, which unlike a plain checkpoint also waits for its sinks.
 func (s *session[S]) checkpointAndLeave() {
-	pending, err := s.store.Checkpoint(s.ctx)
-	if err == nil {
-		_, err = pending.Wait(s.ctx)
-	}
-	if err != nil {
+	last := s.store.NextCut()
+	if err := s.store.Finish(s.ctx); err != nil {
 		s.unsaved.Store(s.named(fmt.Errorf("the last checkpoint: %w", err)))
 		return
 	}
 	s.saved.Store(true)
-	s.committer.completed(pending.ID())
+	s.committer.completed(last)
 	s.committer.commit(s.ctx)
 }
