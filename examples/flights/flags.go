@@ -8,6 +8,7 @@ import (
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/examples/internal/demo"
+	"github.com/cairn-state/cairn/examples/internal/fleet"
 	"github.com/cairn-state/cairn/examples/internal/flightdata"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/storage/s3"
@@ -38,7 +39,7 @@ func parseFlags() (*flags, error) {
 	case f.savepointAt == 0 && f.savepointTo != "":
 		return nil, errors.New("-savepoint-to needs -savepoint-at")
 	}
-	return &f, checkOut(f.Out, f.Input)
+	return &f, fleet.CheckOut(f.Out, f.Input)
 }
 
 func (f *flags) options(ctx context.Context, progress *demo.Progress) (cairn.Options, error) {

@@ -14,16 +14,10 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/examples/internal/demo"
+	"github.com/cairn-state/cairn/examples/internal/fleet"
 	"github.com/cairn-state/cairn/examples/internal/flightdata"
 	"github.com/cairn-state/cairn/state"
 )
-
-// totals is the state of one aircraft.
-type totals struct {
-	Flights, Miles int64
-	// MaxDelay is nil while every flight has been cancelled.
-	MaxDelay *int64
-}
 
 func main() { demo.Main(run) }
 
@@ -53,7 +47,7 @@ func count(ctx context.Context, flags *flags) (summary demo.Summary, err error) 
 	}
 	defer store.Close()
 
-	aircraft, err := state.NewValue(store, "aircraft", codec.String, codec.JSON[totals]())
+	aircraft, err := state.NewValue(store, "aircraft", codec.String, codec.JSON[fleet.Totals]())
 	if err != nil {
 		return summary, err
 	}
@@ -111,7 +105,11 @@ func count(ctx context.Context, flags *flags) (summary demo.Summary, err error) 
 	if err := store.Finish(ctx); err != nil { // completes the last checkpoint
 		return summary, err
 	}
-	if err := writeResult(flags.Out, aircraft, progress); err != nil {
+	result := fleet.Table{}
+	if err := result.Collect(aircraft); err != nil {
+		return summary, err
+	}
+	if err := result.Report(flags.Out, progress); err != nil {
 		return summary, err
 	}
 	stats := store.Stats()
@@ -120,7 +118,7 @@ func count(ctx context.Context, flags *flags) (summary demo.Summary, err error) 
 	return summary, err
 }
 
-func add(aircraft *state.Value[string, totals], flight flightdata.Flight) error {
+func add(aircraft *state.Value[string, fleet.Totals], flight flightdata.Flight) error {
 	if flight.Tail == "" {
 		return nil
 	}
@@ -128,10 +126,6 @@ func add(aircraft *state.Value[string, totals], flight flightdata.Flight) error 
 	if err != nil {
 		return fmt.Errorf("line %d: tailnum: %w", flight.Line, err)
 	}
-	sum.Flights++
-	sum.Miles += flight.Miles
-	if !flight.Cancelled && (sum.MaxDelay == nil || flight.Delay > *sum.MaxDelay) {
-		sum.MaxDelay = &flight.Delay
-	}
+	sum.Add(flight)
 	return aircraft.Set(flight.Tail, sum)
 }

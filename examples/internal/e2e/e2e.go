@@ -117,6 +117,15 @@ func (c *Child) Signal(signal os.Signal) {
 	<-c.exited
 }
 
+// Send sends the child a signal that it is to survive.
+func (c *Child) Send(signal os.Signal) { Check(c.t, c.cmd.Process.Signal(signal)) }
+
+// Wait waits for the child to end in any way, and returns what it wrote.
+func (c *Child) Wait() (stdout, stderr string, succeeded bool) {
+	<-c.exited
+	return c.stdout.String(), c.stderr.String(), c.cmd.ProcessState.Success()
+}
+
 // KillAtRandom lets the child write up to three head records at state, the first
 // being its takeover, and kills it up to jitter later. It calls watch all the while.
 // It reports false if the child had exited by itself.

@@ -1,10 +1,12 @@
-package main
+package fleet
 
 import (
 	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,11 +14,10 @@ import (
 
 	"github.com/cairn-state/cairn/examples/internal/demo"
 	"github.com/cairn-state/cairn/examples/internal/flightdata"
-	"github.com/cairn-state/cairn/state"
 )
 
-// checkOut refuses, before any work is done, a path that the result must not or cannot replace.
-func checkOut(out, input string) error {
+// CheckOut refuses, before any work is done, a path that the result must not or cannot replace.
+func CheckOut(out, input string) error {
 	if out == "" {
 		return nil
 	}
@@ -31,44 +32,41 @@ func checkOut(out, input string) error {
 	return nil
 }
 
-func writeResult(path string, aircraft *state.Value[string, totals], progress *demo.Progress) error {
-	var all []state.Entry[string, totals]
-	for entry, err := range aircraft.All() {
-		if err != nil {
-			return err
-		}
-		all = append(all, entry)
-	}
-	if path == "" {
-		progress.Printf("done: %d aircraft; -out FILE writes their totals", len(all))
-		return nil
-	}
-	slices.SortFunc(all, func(a, b state.Entry[string, totals]) int { return cmp.Compare(a.Key, b.Key) })
-
+// WriteCSV writes the table, sorted by tail number.
+func (t Table) WriteCSV(w io.Writer) error {
 	rows := [][]string{{"tailnum", "flights", "miles", "max_delay"}}
-	for _, entry := range all {
-		sum, delay := entry.Value, ""
+	for _, tail := range slices.Sorted(maps.Keys(t)) {
+		sum, delay := t[tail], ""
 		if sum.MaxDelay != nil {
 			delay = strconv.FormatInt(*sum.MaxDelay, 10)
 		}
-		rows = append(rows, []string{flightdata.TextCell(entry.Key), strconv.FormatInt(sum.Flights, 10), strconv.FormatInt(sum.Miles, 10), delay})
+		rows = append(rows, []string{flightdata.TextCell(tail), strconv.FormatInt(sum.Flights, 10), strconv.FormatInt(sum.Miles, 10), delay})
 	}
-	if err := replaceFile(path, rows); err != nil {
+	return csv.NewWriter(w).WriteAll(rows)
+}
+
+// Report writes the table to path, unless that is empty, and says what it did.
+func (t Table) Report(path string, progress *demo.Progress) error {
+	if path == "" {
+		progress.Printf("done: %d aircraft; -out FILE writes their totals", len(t))
+		return nil
+	}
+	if err := t.replaceFile(path); err != nil {
 		return fmt.Errorf("-out: %w", err)
 	}
-	progress.Printf("done: %d aircraft written to %s", len(all), path)
+	progress.Printf("done: %d aircraft written to %s", len(t), path)
 	return nil
 }
 
 // replaceFile makes the file appear whole or not at all. The temporary name is
 // fixed, so that the next run takes over what a killed one has left.
-func replaceFile(path string, rows [][]string) error {
+func (t Table) replaceFile(path string) error {
 	file, err := os.Create(path + ".cairn-tmp")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(file.Name())
-	if err := cmp.Or(csv.NewWriter(file).WriteAll(rows), file.Sync(), file.Close()); err != nil {
+	if err := cmp.Or(t.WriteCSV(file), file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	return os.Rename(file.Name(), path)
