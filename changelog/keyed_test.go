@@ -31,6 +31,13 @@ func (f *fixture) take(row []byte, reverse bool, limit int) int {
 	return len(members)
 }
 
+// evict pushes all that is clean out of a tiny table, and feeds the delegate nothing.
+func (f *fixture) evict() {
+	for n := range 5000 {
+		f.expect(keyOf(others, n), missing)
+	}
+}
+
 // steps returns how many entries the scans in work pass.
 func (f *fixture) steps(work func()) int {
 	before := f.stats().ScanSteps
@@ -47,14 +54,14 @@ func TestDeletedKeyIsAbsentAtEveryStage(t *testing.T) {
 		must(t, f.Delete(key))
 		f.expect(key, missing)
 		sealed := f.checkpoint()
-		for n := range 5000 { // evicts all that can be, and feeds nothing
-			f.expect(keyOf(others, n), missing)
-		}
+		f.evict()
 		f.expect(key, missing)
 		f.reopen(sealed).expect(key, missing)
 
 		f.put(key, "brief")
 		must(t, f.Delete(key))
+		f.evict()
+		f.expect(key, missing)
 		f.cold().expect(key, missing)
 	}
 }
