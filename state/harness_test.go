@@ -32,9 +32,13 @@ type setting func(testing.TB, *cairn.Options)
 
 func onPebble(t testing.TB, o *cairn.Options) { o.Delegate, o.WorkDir = lsm.New(), t.TempDir() }
 
-func tinyBudget(_ testing.TB, o *cairn.Options) {
-	o.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 1 << 20})
+func budget(bytes int64) setting {
+	return func(_ testing.TB, o *cairn.Options) {
+		o.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: bytes})
+	}
 }
+
+var tinyBudget = budget(256 << 10)
 
 func keyGroups(n int) setting { return func(_ testing.TB, o *cairn.Options) { o.KeyGroups = n } }
 

@@ -73,7 +73,7 @@ func runProgram(t *testing.T, seed uint64, ttl state.TTL, settings []setting) {
 	ok(t, state.AdvanceWatermark(p.Store, 0))
 	p.save()
 	steps := []func(){p.stepValue, p.stepFolds, p.stepList, p.stepMap, p.stepMapLoop, p.stepTimers, p.stepOperator, p.stepTime}
-	for range 1000 {
+	for range max(500, 1500/raceSlowdown) {
 		switch n := p.random.IntN(400); {
 		case n < 2:
 			p.crash()

@@ -163,7 +163,7 @@ func TestAnEmptyMapIsCheapToScanBeforeManyTombstones(t *testing.T) {
 
 func TestFillingAndClearingAMapHasAFlatCost(t *testing.T) {
 	const rounds, size = 100_000 / raceSlowdown, 3
-	for name, settings := range map[string][]setting{"large": {onPebble}, "tiny": {onPebble, tinyBudget}} {
+	for name, settings := range map[string][]setting{"large": {onPebble}, "tiny": {onPebble, budget(1 << 20)}} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, settings...)
 			m, l := r.maps(), r.lists()

@@ -161,7 +161,7 @@ func TestDueSignalsWhenAProcessingTimerIs(t *testing.T) {
 
 func TestManyTimersAtOneInstantAreScannedOnce(t *testing.T) {
 	const count = 200_000 / raceSlowdown
-	r := newRig(t, onPebble, tinyBudget, keyGroups(2))
+	r := newRig(t, onPebble, budget(1<<20), keyGroups(2))
 	timers := must(state.NewEventTimers(r.Store, "timers", codec.Int))
 	for key := range count {
 		ok(t, timers.Set(key, 1))
@@ -182,17 +182,17 @@ func TestManyTimersAtOneInstantAreScannedOnce(t *testing.T) {
 }
 
 func TestTimersInManyKeyGroupsAreScannedOnce(t *testing.T) {
-	const count = 100_000 / raceSlowdown
-	r := newRig(t, tinyBudget, keyGroups(count/100))
-	declare := func() *state.Timers[int] { return must(state.NewEventTimers(r.Store, "timers", codec.Int)) }
-	for key, timers := 0, declare(); key < count; key++ {
-		ok(t, timers.Set(key, int64(key)))
+	// The keys are long, so that each group is read several times.
+	const groups, count = 256, 8000
+	r := newRig(t, budget(1<<20), keyGroups(groups))
+	for i, timers := int64(0), r.eventTimers(); i < count; i++ {
+		ok(t, timers.Set(fmt.Sprintf("%01000d", i), i))
 	}
 	r.materialize()
 	r.crash()
-	ok(t, declare().Advance(count, func(int, int64) error { return nil }))
+	ok(t, r.eventTimers().Advance(count, func(string, int64) error { return nil }))
 	equal(t, r.Stats().TimersFired, count)
-	if steps := r.scanSteps(); steps > 2*count {
+	if steps := r.scanSteps(); steps > count*3/2 {
 		t.Errorf("%d timers took %d steps", count, steps)
 	}
 }
@@ -205,7 +205,7 @@ func TestPendingTimersDoNotStayInMemory(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}
-	r := newRig(t, onPebble, tinyBudget, keyGroups(16), func(t testing.TB, o *cairn.Options) { o.Storage, o.Location = nil, t.TempDir() })
+	r := newRig(t, onPebble, budget(4<<20), keyGroups(16), func(t testing.TB, o *cairn.Options) { o.Storage, o.Location = nil, t.TempDir() })
 	timers := must(state.NewEventTimers(r.Store, "timers", codec.String))
 	before := heap()
 	for i := range int64(count) {

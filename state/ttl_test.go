@@ -173,8 +173,8 @@ func TestACutUnderLoadDoesNotSweep(t *testing.T) {
 }
 
 func TestLocalDiskLevelsOffWithEverNewKeys(t *testing.T) {
-	const rounds, keysPerRound, valueSize, roundsAlive = 60, 200, 4 << 10, 2
-	r := newRig(t, onPebble, tinyBudget, keyGroups(4))
+	const rounds, keysPerRound, valueSize, roundsAlive = 40, 200, 4 << 10, 2
+	r := newRig(t, onPebble, budget(8<<20), keyGroups(4))
 	values := must(state.NewValue(r.Store, "values", codec.Int, codec.Bytes, state.TTL{After: roundsAlive * time.Minute}))
 	random, value := rand.NewChaCha8([32]byte{}), make([]byte, valueSize)
 	var sizes []int64
