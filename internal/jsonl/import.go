@@ -149,10 +149,10 @@ func decode[L any](text []byte, line *L) error {
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("the object does not end on this line: the file is cut short, or indented (jq -c puts each object on one line)")
-	case err != nil:
-		return errors.New(strings.TrimPrefix(err.Error(), "json: "))
 	case decoder.InputOffset() < int64(len(text)):
 		return fmt.Errorf("%.20q follows the object; each object needs a line of its own, ended by LF or CRLF", text[decoder.InputOffset():])
+	case err != nil:
+		return errors.New(strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return nil
 }
