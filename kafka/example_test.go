@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -13,7 +14,9 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/kafka"
+	"github.com/cairn-state/cairn/sink/filesink"
 	"github.com/cairn-state/cairn/state"
+	"github.com/cairn-state/cairn/storage"
 )
 
 type words struct {
@@ -83,4 +86,55 @@ func ExampleRunner() {
 	// path 1
 	// stone 2
 	// 2 <nil>
+}
+
+// Each partition gets a sink of its own, and all of them may share one target.
+func ExampleHandler_sink() {
+	out := storage.NewMemory()
+	handler := kafka.Handler[*filesink.Sink]{
+		Open: func(ctx context.Context, p *kafka.Partition) (*filesink.Sink, error) {
+			return filesink.Attach(ctx, p.Store(), filesink.Config{Storage: out, Suffix: ".txt"})
+		},
+		Record: func(_ context.Context, files *filesink.Sink, record *kgo.Record) error {
+			_, err := fmt.Fprintf(files, "%q\n", record.Value)
+			return err
+		},
+	}
+	_ = handler // for kafka.New
+}
+
+// An order that is not paid within a minute of event time is reported.
+func ExampleHandler_timers() {
+	type orders struct {
+		partition *kafka.Partition
+		unpaid    *state.Timers[string]
+		paid      *state.Value[string, bool]
+	}
+	options := kafka.Options{
+		Topics:    []string{"orders", "payments"},
+		EventTime: func(record *kgo.Record) (int64, bool) { return record.Timestamp.UnixMilli(), true },
+		Lateness:  5 * time.Second,
+	}
+	handler := kafka.Handler[orders]{
+		Open: func(_ context.Context, p *kafka.Partition) (orders, error) {
+			unpaid, timersErr := state.NewEventTimers(p.Store(), "unpaid", codec.String)
+			paid, err := state.NewValue(p.Store(), "paid", codec.String, codec.Bool, state.TTL{After: time.Hour, EventTime: true})
+			return orders{p, unpaid, paid}, errors.Join(timersErr, err)
+		},
+		Record: func(_ context.Context, o orders, record *kgo.Record) error {
+			if record.Topic == "payments" {
+				return o.paid.Set(string(record.Key), true)
+			}
+			return o.unpaid.Set(string(record.Key), record.Timestamp.Add(time.Minute).UnixMilli())
+		},
+		EventTimers: func(_ context.Context, o orders, watermark int64) error {
+			return o.unpaid.Advance(watermark, func(order string, _ int64) error {
+				if paid, _, err := o.paid.Get(order); err != nil || paid {
+					return err
+				}
+				return o.partition.Emit(&kgo.Record{Topic: "unpaid", Key: []byte(order)})
+			})
+		},
+	}
+	_, _ = options, handler // for kafka.New, with the brokers, group and location
 }

@@ -31,7 +31,7 @@ type Runner[S any] struct {
 	ran     atomic.Bool
 
 	// Run sets these before any partition is assigned.
-	partitions int32
+	partitions atomic.Int32
 	// handover limits the last checkpoint of a partition that is given up.
 	handover time.Duration
 	end      context.CancelFunc
@@ -148,12 +148,14 @@ func (r *Runner[S]) prepare(ctx context.Context) error {
 	}
 	rebalance, _ := client.OptValue(kgo.RebalanceTimeout).(time.Duration)
 	r.handover = rebalance / 2
-	if r.partitions, _, err = describeTopics(ctx, client, r.options.Topics); err != nil {
+	partitions, _, err := describeTopics(ctx, client, r.options.Topics)
+	if err != nil {
 		return err
 	}
+	r.partitions.Store(partitions)
 	ctx, cancel := context.WithTimeout(ctx, r.options.Store.StorageTimeout)
 	defer cancel()
-	if err := claimLayout(ctx, r.root, r.partitions); err != nil {
+	if err := claimLayout(ctx, r.root, partitions); err != nil {
 		return fmt.Errorf("open %s: %w", r.root.Location(), err)
 	}
 	return nil
@@ -203,7 +205,7 @@ func (r *Runner[S]) topicIDs(ctx context.Context, client *kgo.Client) (map[strin
 	if err != nil {
 		return nil, err
 	}
-	return ids, checkCount(r.partitions, partitions)
+	return ids, checkCount(r.PartitionCount(), partitions)
 }
 
 // fail ends Run. The first cause is kept.
@@ -284,6 +286,10 @@ func (r *Runner[S]) held() []*tenure[S] {
 	defer r.mu.Unlock()
 	return slices.SortedFunc(maps.Values(r.owned), func(a, b *tenure[S]) int { return int(a.number - b.number) })
 }
+
+// PartitionCount returns the number of partitions of each topic, for finding that
+// of a key. It is 0 until Run has heard from the brokers.
+func (r *Runner[S]) PartitionCount() int32 { return r.partitions.Load() }
 
 // Partitions returns those that are assigned to this worker, in order. Some may still be restoring.
 func (r *Runner[S]) Partitions() []int32 {

@@ -106,7 +106,7 @@ func (s *session[S]) openStore() (store *cairn.Store, err error) {
 
 // resume finds where each input goes on, and checks that its topic still has that offset.
 func (s *session[S]) resume() (err error) {
-	if s.progress, err = loadProgress(s.store, s.runner.partitions, s.options.Topics); err != nil {
+	if s.progress, err = loadProgress(s.store, s.runner.PartitionCount(), s.options.Topics); err != nil {
 		return err
 	}
 	for _, topic := range s.options.Topics {

@@ -1,0 +1,241 @@
+//go:build unix
+
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/examples/internal/e2e"
+	"github.com/cairn-state/cairn/examples/internal/fleet"
+	"github.com/cairn-state/cairn/examples/internal/flightdata"
+	"github.com/cairn-state/cairn/internal/kafkatest"
+	"github.com/cairn-state/cairn/internal/s3test"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/storage"
+)
+
+const partitions = 8
+
+// trial is a group of worker processes, their topic, and their state in S3.
+type trial struct {
+	*kafkatest.Cluster
+	t        *testing.T
+	place    *s3test.Place
+	topic    string
+	producer *kgo.Client
+	flights  []flightdata.Flight
+	want     string
+
+	sent int
+	// committed is the highest offset that the group has had for each partition.
+	committed map[int32]int64
+}
+
+// newTrial uses the bundled month, unless CAIRN_TEST_FLIGHTS and CAIRN_TEST_AIRCRAFT name another input and its result.
+func newTrial(t *testing.T) *trial {
+	r := &trial{t: t, place: s3test.New(t), Cluster: kafkatest.New(t), want: e2e.Aircraft(t), committed: map[int32]int64{}}
+	r.topic, r.producer = r.Topic(partitions), r.NewClient(kgo.RecordPartitioner(byKey))
+	r.NamedTopic(totalsTopic(r.topic), partitions, nil)
+	input := os.Getenv("CAIRN_TEST_FLIGHTS")
+	for flight, err := range flightdata.Read(input) {
+		e2e.Check(t, err)
+		r.flights = append(r.flights, flight)
+	}
+	if input != "" {
+		want, err := os.ReadFile(os.Getenv("CAIRN_TEST_AIRCRAFT"))
+		e2e.Check(t, err)
+		r.want = string(want)
+	}
+	return r
+}
+
+// startWorker gives each worker a disk of its own, and a pace that keeps it busy for seconds.
+func (r *trial) startWorker() *e2e.Child {
+	m := e2e.NewMachine(r.t)
+	m.Env = r.place.Env()
+	return m.Start(fmt.Sprintf("-brokers %s -topic %s -group %[2]s -state %s -session-timeout %s -rate %d -checkpoint-every 300ms -materialize-every 2s",
+		strings.Join(r.Brokers, ","), r.topic, r.place.URL(), r.SessionTimeout, len(r.flights)/12))
+}
+
+func (r *trial) sendThirds(thirds int) {
+	end := len(r.flights) * thirds / 3
+	_, err := send(r.t.Context(), r.producer, r.topic, func(yield func(flightdata.Flight, error) bool) {
+		for ; r.sent < end && yield(r.flights[r.sent], nil); r.sent++ {
+			continue
+		}
+	})
+	e2e.Check(r.t, err)
+}
+
+// done returns the rows in checkpoints, and fails the test if an offset of the group has gone back.
+func (r *trial) done() (rows int) {
+	for partition, offset := range r.Committed(r.topic, r.topic) {
+		if offset < r.committed[partition] {
+			r.t.Fatalf("the offset of partition %d went back from %d to %d", partition, r.committed[partition], offset)
+		}
+		r.committed[partition] = offset
+		rows += int(offset)
+	}
+	return rows
+}
+
+// awaitProgress returns once every partition has checkpointed something new.
+func (r *trial) awaitProgress(before map[int32]int64) {
+	kafkatest.Eventually(r.t, "every partition has gone on", func() bool {
+		r.done()
+		for partition := range int32(partitions) {
+			if r.committed[partition] == before[partition] {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func (r *trial) awaitCaughtUp() {
+	kafkatest.Eventually(r.t, "all that was sent is checkpointed", func() bool { return r.done() == r.sent })
+}
+
+func (r *trial) awaitMembers(members int) {
+	kafkatest.Eventually(r.t, fmt.Sprintf("%d workers share the partitions", members), func() bool {
+		r.done()
+		groups, err := r.Admin.DescribeGroups(r.t.Context(), r.topic)
+		group := groups[r.topic]
+		return err == nil && group.State == "Stable" && len(group.Members) == members && len(group.AssignedPartitions()[r.topic]) == partitions
+	})
+}
+
+func (r *trial) location(partition int32) storage.Storage {
+	return s3test.At(r.t, r.place.Endpoint, fmt.Sprintf("%s/partition-%d", r.place.Prefix, partition)).Store()
+}
+
+func (r *trial) epochs() (epochs [partitions]ref.Epoch) {
+	for partition := range int32(partitions) {
+		head, err := checkpoint.ReadHead(r.t.Context(), r.location(partition))
+		e2e.Check(r.t, err)
+		epochs[partition] = head.Epoch
+	}
+	return epochs
+}
+
+func TestWorkersAreKilledFrozenAndAddedAndNothingIsLostOrDoubled(t *testing.T) {
+	r := newTrial(t)
+	killed, frozen, steady := r.startWorker(), r.startWorker(), r.startWorker()
+	r.awaitMembers(3)
+
+	r.sendThirds(1)
+	r.awaitProgress(nil)
+	killed.Signal(os.Kill)
+	t.Logf("killed one with %d of %d rows checkpointed", r.done(), r.sent)
+	r.awaitMembers(2)
+	r.awaitCaughtUp()
+
+	r.sendThirds(2)
+	r.awaitProgress(maps.Clone(r.committed))
+	frozen.Send(syscall.SIGSTOP)
+	t.Logf("froze one with %d of %d rows checkpointed", r.done(), r.sent)
+	r.awaitMembers(1)
+	r.awaitCaughtUp()
+
+	// It wakes with records in hand, a checkpoint due, and state that is behind its successor's.
+	floor, takeover := maps.Clone(r.committed), r.epochs()
+	frozen.Send(syscall.SIGCONT)
+	r.awaitMembers(2)
+	for partition, epoch := range r.epochs() {
+		if epoch < takeover[partition] {
+			t.Errorf("the head of partition %d went back from epoch %d to %d", partition, takeover[partition], epoch)
+		}
+	}
+
+	joined := r.startWorker()
+	r.sendThirds(3)
+	r.awaitMembers(3)
+	r.awaitCaughtUp()
+
+	var opens string
+	for name, worker := range map[string]*e2e.Child{"frozen": frozen, "steady": steady, "joined": joined} {
+		worker.Signal(syscall.SIGTERM)
+		stdout, stderr, succeeded := worker.Wait()
+		noticed := strings.Contains(stderr, "the partition is lost") || strings.Contains(stderr, cairn.ErrFenced.Error())
+		if opens += stdout; !succeeded || name == "frozen" && !noticed {
+			t.Errorf("the %s worker (succeeded: %t) wrote:\n%s%s", name, succeeded, stdout, stderr)
+		}
+	}
+	r.checkNoOpenWentBack(opens, takeover, floor)
+	r.checkEmitted(r.checkState())
+}
+
+// checkNoOpenWentBack would catch a stale checkpoint, which the totals alone cannot: replay repairs it.
+func (r *trial) checkNoOpenWentBack(output string, takeover [partitions]ref.Epoch, floor map[int32]int64) {
+	later := 0
+	for _, match := range regexp.MustCompile(`partition (\d) opened in epoch (\d+) with (\d+) rows`).FindAllStringSubmatch(output, -1) {
+		partition, err1 := strconv.Atoi(match[1])
+		epoch, err2 := strconv.Atoi(match[2])
+		rows, err3 := strconv.ParseInt(match[3], 10, 64)
+		e2e.Check(r.t, cmp.Or(err1, err2, err3))
+		if ref.Epoch(epoch) <= takeover[partition] {
+			continue
+		}
+		if later++; rows < floor[int32(partition)] {
+			r.t.Errorf("%s, although %d were checkpointed before the frozen worker woke", match[0], floor[int32(partition)])
+		}
+	}
+	if later == 0 {
+		r.t.Errorf("no partition was opened after the frozen worker woke:\n%s", output)
+	}
+}
+
+func (r *trial) checkState() fleet.Table {
+	table := fleet.Table{}
+	for partition := range int32(partitions) {
+		store, err := cairn.Open(r.t.Context(), cairn.Options{Storage: r.location(partition), WorkDir: r.t.TempDir()})
+		e2e.Check(r.t, err)
+		s, err := declare(store)
+		e2e.Check(r.t, err)
+		e2e.Check(r.t, cmp.Or(table.Collect(s.aircraft), store.Close()))
+	}
+	var got strings.Builder
+	e2e.Check(r.t, table.WriteCSV(&got))
+	if got.String() != r.want {
+		r.t.Fatalf("the final state differs from the expected totals:\n%.300s", &got)
+	}
+	return table
+}
+
+// checkEmitted wants, for each aircraft, a record with every count from 1 to its total, and none beyond.
+func (r *trial) checkEmitted(table fleet.Table) {
+	type update struct {
+		tail    string
+		flights int64
+	}
+	emitted, records := map[update]bool{}, r.ReadAll(totalsTopic(r.topic))
+	for _, record := range records {
+		var sum fleet.Totals
+		e2e.Check(r.t, json.Unmarshal(record.Value, &sum))
+		if sum.Flights < 1 || sum.Flights > table[string(record.Key)].Flights {
+			r.t.Fatalf("%s was emitted for %s", record.Value, record.Key)
+		}
+		emitted[update{string(record.Key), sum.Flights}] = true
+	}
+	var want int64
+	for _, sum := range table {
+		want += sum.Flights
+	}
+	if int64(len(emitted)) != want {
+		r.t.Errorf("%d of %d updates were emitted", len(emitted), want)
+	}
+	r.t.Logf("%d aircraft, %d updates, and %d repeats", len(table), want, len(records)-len(emitted))
+}
