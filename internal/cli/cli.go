@@ -12,7 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/storage/s3"
 )
 
 // The exit statuses.
@@ -105,8 +107,31 @@ func newCommand(command cobra.Command, run func(ctx context.Context, args []stri
 		}
 		return fmt.Errorf("%s takes %s, but got %q; see %[1]s --help", command.CommandPath(), strings.Join(wanted, " and "), args)
 	}
-	command.RunE = func(command *cobra.Command, args []string) error { return run(command.Context(), args) }
+	command.RunE = func(command *cobra.Command, args []string) error {
+		err := run(command.Context(), args)
+		if errors.Is(err, checkpoint.ErrNoState) {
+			return fmt.Errorf("%w%s", err, suggest(command.Context(), args[0]))
+		}
+		return err
+	}
 	return &command
+}
+
+// suggest recognizes places that hold state, but are not themselves a location or a savepoint.
+func suggest(ctx context.Context, location string) string {
+	store, err := s3.OpenLocation(ctx, location)
+	if err != nil {
+		return ""
+	}
+	for name, suggestion := range map[string]string{
+		"_metadata":  "; it looks like a Flink savepoint, which cairn flink dump and cairn flink import read",
+		"partitions": "; it looks like a Kafka runner's, in which each partition-N is a location of its own",
+	} {
+		if stream, err := store.Read(ctx, name, 0, 1); err == nil && stream.Close() == nil {
+			return suggestion
+		}
+	}
+	return ""
 }
 
 func (a *app) warn(warnings ...string) {

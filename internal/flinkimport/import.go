@@ -114,7 +114,7 @@ func (p *plan) convert(ctx context.Context, result *Result, id int64) (err error
 	return nil
 }
 
-func (s *state) describe() catalog.State {
+func (s *conversion) describe() catalog.State {
 	description := catalog.State{Name: s.name, Kind: kinds[s.Kind], Key: s.key.codec(), Namespace: s.namespace.codec(), MapKey: s.mapKey.codec()}
 	if s.value != nil {
 		description.Values = []string{s.value.codec()}
@@ -122,7 +122,7 @@ func (s *state) describe() catalog.State {
 	return description
 }
 
-func (s *state) declaration() string {
+func (s *conversion) declaration() string {
 	types := builtin.JSONTypes{Key: s.key.goType(), Namespace: s.namespace.goType(), MapKey: s.mapKey.goType(), Value: s.value.goType()}
 	if s.TTL {
 		return builtin.Declaration(s.target, types, "state.TTL{After: ttl}")
@@ -149,7 +149,7 @@ func (p *plan) copyEntries(ctx context.Context, o *operator) error {
 }
 
 // fill reuses the buffers of e.
-func (s *state) fill(e *workcopy.Entry, entry *flink.Entry) {
+func (s *conversion) fill(e *workcopy.Entry, entry *flink.Entry) {
 	*e = workcopy.Entry{
 		State: s.target, Task: entry.Subtask,
 		Key:       s.key.append(e.Key[:0], entry.Key),
@@ -172,7 +172,7 @@ func (s *state) fill(e *workcopy.Entry, entry *flink.Entry) {
 }
 
 // insert also gives one subtask's broadcast state to those that had finished, for which Flink keeps none.
-func (o *operator) insert(s *state, e *workcopy.Entry) error {
+func (o *operator) insert(s *conversion, e *workcopy.Entry) error {
 	err := o.target.Insert(e)
 	if s.Kind != flink.BroadcastState {
 		return err

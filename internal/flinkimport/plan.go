@@ -31,12 +31,13 @@ type operator struct {
 	*flink.Operator
 	// key is shared by the keyed states, so that a key is on one task in all of them.
 	key     *part
-	states  map[*flink.State]*state
-	ordered []*state
+	states  map[*flink.State]*conversion
+	ordered []*conversion
 	target  *workcopy.Operator
 }
 
-type state struct {
+// conversion is the plan for one state.
+type conversion struct {
 	*flink.State
 	// name is the state's in Cairn, and label its name in messages and options.
 	name, label string
@@ -101,7 +102,7 @@ func (p *plan) choose(savepoint *flink.Savepoint) {
 			continue
 		}
 		p.noteUnreadable(o)
-		chosen := &operator{Operator: o, states: map[*flink.State]*state{}}
+		chosen := &operator{Operator: o, states: map[*flink.State]*conversion{}}
 		for _, s := range o.States {
 			p.chooseState(chosen, s)
 		}
@@ -134,7 +135,7 @@ func (p *plan) noteUnreadable(o *flink.Operator) {
 }
 
 func (p *plan) chooseState(o *operator, from *flink.State) {
-	s := &state{State: from, name: from.Name, label: o.Label() + "/" + from.Name, opaque: from.Opaque}
+	s := &conversion{State: from, name: from.Name, label: o.Label() + "/" + from.Name, opaque: from.Opaque}
 	if p.chosen("skip", p.Skip, s.name, s.label) {
 		p.warn("state %q is skipped", s.label)
 		return
@@ -204,7 +205,7 @@ var opaqueCauses = map[flink.Reason]string{
 	flink.Subclass: "holds a POJO subclass that the savepoint does not describe",
 }
 
-func (p *plan) review(s *state) {
+func (p *plan) review(s *conversion) {
 	if s.opaque != nil && !s.takeRaw {
 		p.refuse("state %q %s (%q), which only Java can read; give --skip %[1]q, or --raw %[1]q to take its bytes",
 			s.label, opaqueCauses[s.opaque.Reason], s.opaque.Class)
