@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -296,10 +297,16 @@ func commands(parent *cobra.Command) []*cobra.Command {
 	return all
 }
 
-func TestEveryCommandHasHelpWithExamples(t *testing.T) {
+func TestEveryCommandHasExamplesAndIsInTheManual(t *testing.T) {
+	manual := string(must(os.ReadFile("../../docs/cli.md")))
 	for _, command := range commands((&app{}).rootCommand()) {
 		path := command.CommandPath()
 		wantText(t, run(t, exitOK, append(strings.Fields(path)[1:], "--help")...).stdout, "Examples:\n  "+path)
+		for _, flag := range append(regexp.MustCompile(`--[a-z-]+`).FindAllString(command.Flags().FlagUsages(), -1), path) {
+			if !strings.Contains(manual, "`"+flag) {
+				t.Errorf("docs/cli.md does not mention %s", flag)
+			}
+		}
 	}
 }
 

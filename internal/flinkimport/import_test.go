@@ -1,6 +1,7 @@
 package flinkimport
 
 import (
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"fmt"
@@ -145,8 +146,8 @@ func TestAnImportOpensAtAnotherParallelismWithTypedStates(t *testing.T) {
 	}
 }
 
-// At ttlNow, a TTL of 50 seconds has passed for about half of the fixtures' stamps.
-const ttlNow = 1_700_000_100_000
+// ttlNow is after all of the fixtures' stamps.
+const ttlNow = 1_701_000_000_000
 
 func checkKeyed(m migrated) {
 	each(m, "long-value", codec.String, text, func(task state.Handle, key string, line expected) (any, any) {
@@ -182,11 +183,12 @@ func checkKeyed(m migrated) {
 		type account struct{ ID int64 }
 		return found(must(state.NewValue(task, "pojo-value", codec.String, codec.JSON[account]())).Get(key)).ID, line.Value.POJO.Fields["id"].Long
 	})
-	outcomes := map[bool]bool{}
+	oldest := slices.MinFunc(m.lines[m.uid+"/ttl-value"], func(a, b expected) int { return cmp.Compare(a.Stamp, b.Stamp) }).Stamp
+	outcomes, ttl := map[bool]bool{}, state.TTL{After: time.Duration(ttlNow-oldest) * time.Millisecond}
 	each(m, "ttl-value", codec.String, text, func(task state.Handle, key string, line expected) (any, any) {
-		_, live, err := must(state.NewValue(task, "ttl-value", codec.String, codec.Int64, state.TTL{After: 50 * time.Second})).Get(key)
+		_, live, err := must(state.NewValue(task, "ttl-value", codec.String, codec.Int64, ttl)).Get(key)
 		outcomes[must(live, err)] = true
-		return live, line.Stamp+50_000 > ttlNow
+		return live, line.Stamp > oldest
 	})
 	if len(outcomes) != 2 {
 		m.t.Error("the TTL should expire some entries, and not all")
@@ -251,6 +253,7 @@ func TestRawStateHasFlinksBytes(t *testing.T) {
 func TestWhatCannotBeReadStopsTheImportUnlessSkipped(t *testing.T) {
 	from := openFixture(t, "v2.2-kryo")
 	from.MasterStates, from.Operators[0].RawKeyedBytes, from.Operators[1].Err = 1, 10, os.ErrInvalid
+	from.Operators[1].States = nil
 	options := Options{Skip: []string{"kryo-value"}, Scratch: workcopy.Scratch{WorkDir: t.TempDir()}}
 	if _, err := Import(t.Context(), from, options); err == nil || !strings.Contains(err.Error(), "--skip-streams") || !strings.Contains(err.Error(), `--skip-operator "source"`) {
 		t.Errorf("got %v", err)
