@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/examples/internal/e2e"
@@ -55,7 +54,7 @@ func TestWithNoFlagsItMaterializesAfterTheSavepointAndLeavesNothing(t *testing.T
 }
 
 // killUntilDone also checks that the savepoint, taken somewhere among the kills, gives the same result.
-func killUntilDone(t *testing.T, m *e2e.Machine, state storage.Storage, savepoint string, maxKills int) {
+func killUntilDone(t *testing.T, m *e2e.Machine, state storage.Storage, savepoint string, patience int) {
 	random, want := rand.New(rand.NewPCG(1, 2)), e2e.Aircraft(t)
 	flags := fmt.Sprintf("-state %s -savepoint-to %s -out out.csv -json -checkpoint-every 50ms -materialize-every 20ms", state.Location(), savepoint)
 	wholeOrAbsent := func() {
@@ -63,8 +62,9 @@ func killUntilDone(t *testing.T, m *e2e.Machine, state storage.Storage, savepoin
 			t.Fatalf("out.csv is visible with %d of %d bytes", len(got), len(want))
 		}
 	}
+	// Each run lives longer than the one before, so that one finishes on any machine. More patience means more kills.
 	kills, child := 0, m.Start(flags+" -rate 20000")
-	for kills < maxKills && child.KillAtRandom(random, state, 60*time.Millisecond, wholeOrAbsent) {
+	for child.KillAtRandom(random, state, 1+kills*kills/patience, wholeOrAbsent) {
 		kills++
 		child = m.Start(flags + " -rate 20000")
 	}
@@ -85,14 +85,14 @@ func killUntilDone(t *testing.T, m *e2e.Machine, state storage.Storage, savepoin
 func TestKilledAtRandomItWritesTheExactResult(t *testing.T) {
 	t.Parallel()
 	m := e2e.NewMachine(t)
-	killUntilDone(t, m, m.Store("state"), "savepoint", 25)
+	killUntilDone(t, m, m.Store("state"), "savepoint", 4)
 }
 
 func TestKilledAtRandomOnS3(t *testing.T) {
 	t.Parallel()
 	m, state := e2e.NewMachine(t), s3test.New(t)
 	m.Env = state.Env()
-	killUntilDone(t, m, state.Store(), s3test.New(t).URL(), 6)
+	killUntilDone(t, m, state.Store(), s3test.New(t).URL(), 1)
 }
 
 func TestCtrlCLeavesNothing(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/cairn-state/cairn/examples/internal/e2e"
 	"github.com/cairn-state/cairn/examples/internal/flightdata"
@@ -82,7 +81,7 @@ func TestKilledAndRescaledItShowsEachRowOnce(t *testing.T) {
 			before := len(out.missing)
 			child.Await(func() bool { out.poll(); return len(out.missing) < before })
 		}
-		if !child.KillAtRandom(random, m.Store("state"), 60*time.Millisecond, out.poll) {
+		if !child.KillAtRandom(random, m.Store("state"), 1+random.IntN(3), out.poll) {
 			child.Output()
 			break
 		}

@@ -19,7 +19,11 @@ import (
 	"github.com/cairn-state/cairn/storage"
 )
 
-const childVariable = "CAIRN_EXAMPLE_CHILD"
+const (
+	childVariable = "CAIRN_EXAMPLE_CHILD"
+	// jitter is a little more than the time between two checkpoints in the tests.
+	jitter = 60 * time.Millisecond
+)
 
 // Main is a TestMain: it runs the tests or, in a child, the example's main.
 func Main(m *testing.M, main func()) {
@@ -126,12 +130,12 @@ func (c *Child) Wait() (stdout, stderr string, succeeded bool) {
 	return c.stdout.String(), c.stderr.String(), c.cmd.ProcessState.Success()
 }
 
-// KillAtRandom lets the child write up to three head records at state, the first
-// being its takeover, and kills it up to jitter later. It calls watch all the while.
+// KillAtRandom waits for the given number of new head records at state, the first
+// being the child's takeover, and kills it up to jitter later. It calls watch all the while.
 // It reports false if the child had exited by itself.
-func (c *Child) KillAtRandom(random *rand.Rand, state storage.Storage, jitter time.Duration, watch func()) bool {
+func (c *Child) KillAtRandom(random *rand.Rand, state storage.Storage, heads int, watch func()) bool {
 	head := c.head(state)
-	for range 1 + random.IntN(3) {
+	for range heads {
 		c.Await(func() bool {
 			watch()
 			before := head
