@@ -1,0 +1,230 @@
+package timeline
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/faultstore"
+	"github.com/cairn-state/cairn/internal/sinktest"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/sink"
+	"github.com/cairn-state/cairn/storage"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var must = sinktest.Check
+
+func at(epoch ref.Epoch, number ref.CheckpointID) sink.Instant {
+	return sink.Instant{Stream: "s", Epoch: epoch, Number: number}
+}
+
+func by(owner ref.Epoch, instant sink.Instant) sink.Identity {
+	return sink.Identity{ID: instant.String(), Instant: instant, Owner: owner}
+}
+
+func inherited(instant sink.Instant) sink.Identity {
+	return sink.Identity{ID: instant.String(), Instant: instant, Inherited: true}
+}
+
+type fixture struct {
+	*Timeline
+	t      *testing.T
+	faults *faultstore.Store
+}
+
+// newFixture returns a timeline of epoch 1, with its instant 2 in flight.
+func newFixture(t *testing.T) fixture {
+	faults := faultstore.New(storage.NewMemory())
+	line, err := New(faults, Options{Keep: 2, BeginTimeout: time.Minute})
+	must(t, err)
+	must(t, errors.Join(line.TakeOver(t.Context(), at(1, 1)), line.Begin(t.Context(), at(1, 2))))
+	return fixture{line, t, faults}
+}
+
+func (f fixture) expect(instant sink.Instant, want State) {
+	f.t.Helper()
+	if entry, err := f.Get(f.t.Context(), instant); err != nil || entry.State != want {
+		f.t.Fatalf("instant %s is %s (%v), want %s", instant, entry.State, err, want)
+	}
+}
+
+func (f fixture) refused(err, want error) {
+	f.t.Helper()
+	if !errors.Is(err, want) {
+		f.t.Fatalf("got %v, want %v", err, want)
+	}
+}
+
+// beforeNextCreate runs rival between a call's first look at the timeline and its write.
+func (f fixture) beforeNextCreate(rival func()) {
+	f.faults.SetHook(func(_ context.Context, call faultstore.Call) error {
+		if call.Op == faultstore.Create {
+			f.faults.SetHook(nil)
+			rival()
+		}
+		return call.Do()
+	})
+}
+
+// goOn completes enough instants of an epoch that all before them are trimmed.
+func (f fixture) goOn(epoch ref.Epoch) {
+	ctx := f.t.Context()
+	for number := ref.CheckpointID(10); number < 30; number++ {
+		instant := at(epoch, number)
+		must(f.t, errors.Join(f.Begin(ctx, instant), f.Complete(ctx, by(epoch, instant), nil), f.Trim(ctx, at(epoch, number+1))))
+	}
+}
+
+func TestWritersWaitForTheirOwnerUntilTheDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, ctx := newFixture(t), t.Context()
+		f.refused(f.Begin(ctx, at(2, 2)), context.DeadlineExceeded)
+		f.expect(at(2, 2), Absent)
+
+		begun := make(chan error)
+		go func() { begun <- f.Begin(ctx, at(2, 2)) }()
+		time.Sleep(30 * time.Second)
+		must(t, errors.Join(f.TakeOver(ctx, at(2, 2)), f.Rollback(ctx, at(2, 2)), <-begun))
+		f.expect(at(1, 2), Cancelled)
+		f.expect(at(2, 2), InFlight)
+		f.refused(f.Begin(ctx, at(1, 2)), cairn.ErrFenced)
+	})
+}
+
+func TestCancelledOutranksInAnyOrderOfArrival(t *testing.T) {
+	kinds := []kind{inFlightKind, abortedKind, outcomeKind}
+	for _, order := range [][3]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}} {
+		f, instant := newFixture(t), at(1, 3)
+		cancelled := false
+		for _, i := range order {
+			must(t, f.create(t.Context(), record{instant, kinds[i]}, body{}))
+			if cancelled = cancelled || kinds[i] == outcomeKind; cancelled {
+				f.expect(instant, Cancelled)
+				f.refused(f.Begin(t.Context(), instant), sink.ErrLost)
+			}
+		}
+	}
+}
+
+func TestAnAbortedInstantMayBeTriedAgain(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	must(t, f.Abort(ctx, at(1, 2)))
+	f.expect(at(1, 2), Aborted)
+	must(t, f.Begin(ctx, at(1, 2)))
+	f.expect(at(1, 2), InFlight)
+	must(t, errors.Join(f.Complete(ctx, by(1, at(1, 2)), []byte("files")), f.Abort(ctx, at(1, 2))))
+	if entry, err := f.Get(ctx, at(1, 2)); err != nil || entry.State != Completed || string(entry.Metadata) != "files" {
+		t.Fatal(entry, err)
+	}
+}
+
+func TestFilesUnderACancelledInstantAreRefusedAndACompletedOneStays(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	must(t, errors.Join(f.Begin(ctx, at(1, 3)), f.Begin(ctx, at(1, 4)), f.Complete(ctx, by(1, at(1, 3)), nil), f.Rollback(ctx, at(1, 4))))
+	f.refused(f.Complete(ctx, by(1, at(1, 2)), nil), sink.ErrLost)
+	f.expect(at(1, 2), Cancelled)
+	f.expect(at(1, 3), Completed)
+	f.expect(at(1, 4), InFlight)
+}
+
+func TestACommitThatTheTimelineCannotVouchForIsRefused(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	f.refused(f.Complete(ctx, by(1, at(1, 9)), nil), sink.ErrUnknownOutcome)
+	other := inherited(at(1, 2))
+	other.ID = "other output"
+	must(t, f.Complete(ctx, by(1, at(1, 2)), nil))
+	f.refused(f.Complete(ctx, other, nil), sink.ErrLost)
+}
+
+func TestCompletionAndCancellationHaveOneOutcome(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	f.beforeNextCreate(func() { must(t, f.Rollback(ctx, at(1, 3))) })
+	f.refused(f.Complete(ctx, inherited(at(1, 2)), nil), sink.ErrLost)
+	f.expect(at(1, 2), Cancelled)
+
+	f = newFixture(t)
+	f.beforeNextCreate(func() { must(t, f.Complete(ctx, inherited(at(1, 2)), nil)) })
+	must(t, f.Rollback(ctx, at(1, 3)))
+	f.expect(at(1, 2), Completed)
+}
+
+func TestAFormerOwnerAndItsSuccessorCommitOnce(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	f.beforeNextCreate(func() {
+		must(t, errors.Join(f.TakeOver(ctx, at(2, 3)), f.Complete(ctx, by(2, at(1, 2)), []byte("successor"))))
+	})
+	f.refused(f.Complete(ctx, by(1, at(1, 2)), []byte("former")), cairn.ErrFenced)
+	if entry, err := f.Get(ctx, at(1, 2)); err != nil || string(entry.Metadata) != "successor" {
+		t.Fatal(entry, err)
+	}
+
+	f.faults.SetHook(func(_ context.Context, call faultstore.Call) error {
+		if call.Op != faultstore.List {
+			t.Errorf("the former owner went on to %s %s", call.Op, call.Name)
+		}
+		return call.Do()
+	})
+	for _, err := range []error{f.TakeOver(ctx, at(1, 9)), f.Abort(ctx, at(1, 9)), f.Rollback(ctx, at(1, 9)), f.Trim(ctx, at(1, 9))} {
+		f.refused(err, cairn.ErrFenced)
+	}
+}
+
+func TestALateCompletionDoesNotReviveATrimmedInstant(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	f.beforeNextCreate(func() {
+		must(t, f.Rollback(ctx, at(1, 3)))
+		f.goOn(1)
+	})
+	f.refused(f.Complete(ctx, inherited(at(1, 2)), nil), sink.ErrUnknownOutcome)
+	f.expect(at(1, 2), Trimmed)
+}
+
+func TestTrimmingBoundsTheRecords(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	must(t, errors.Join(f.Complete(ctx, by(1, at(1, 2)), nil), f.TakeOver(ctx, at(2, 3))))
+	f.goOn(2)
+	const ownerFloorAndTwoInstants = 6
+	if entries, err := f.faults.List(ctx, ""); err != nil || len(entries) != ownerFloorAndTwoInstants {
+		t.Fatal(entries, err)
+	}
+	f.expect(at(2, 27), Trimmed)
+	f.expect(at(2, 28), Completed)
+	must(t, f.Complete(ctx, by(2, at(1, 2)), nil))
+}
+
+func TestADamagedOutcomeIsNoCancellation(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	name := f.name(record{at(1, 2), outcomeKind})
+	must(t, f.faults.Create(ctx, name, strings.NewReader(""), 0))
+	_, err := f.Get(ctx, at(1, 2))
+	if damage, ok := errors.AsType[*ref.DamageError](err); !ok || damage.Object != name {
+		t.Fatal(err)
+	}
+}
+
+func FuzzRecord(f *testing.F) {
+	completed, err := recordFormat.Encode(&body{CommitID: "id"})
+	must(f, err)
+	f.Add("0000000001-0000000002.outcome", completed)
+	f.Add("1-2.floor", []byte{})
+	f.Fuzz(func(t *testing.T, name string, content []byte) {
+		line := newFixture(t)
+		if line.faults.Create(t.Context(), line.directory("s")+name, bytes.NewReader(content), int64(len(content))) != nil {
+			return
+		}
+		entry, err := line.Get(t.Context(), at(1, 2))
+		ours := strings.HasSuffix(name, ".outcome") || strings.HasSuffix(name, ".floor") || strings.HasSuffix(name, ".aborted")
+		if !ours && (err != nil || entry.State != InFlight) {
+			t.Fatalf("a foreign object made the instant %s: %v", entry.State, err)
+		}
+	})
+}
