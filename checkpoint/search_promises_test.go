@@ -1,0 +1,201 @@
+package checkpoint
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/registry"
+)
+
+// checkSafety runs after every move.
+func (w *world) checkSafety() {
+	b := w.bucket.Read()
+	if b.newest == nil {
+		return
+	}
+	if b.heads[len(b.heads)-1] != b.newest {
+		w.violate("the newest head record is deleted")
+	}
+	w.checkRestorable(b.newest.head)
+	mayLand := slices.Clip(b.late)
+	for i := range w.owners {
+		o := &w.owners[i]
+		if o.routine != nil && o.routine.call.verb == create {
+			mayLand = append(mayLand, w.record(o.routine.call.data))
+		}
+		if w.owns(o) {
+			w.checkHeld(o)
+		}
+	}
+	for _, r := range mayLand {
+		if r.head.Number > b.newest.head.Number {
+			w.checkRestorable(r.head)
+		}
+	}
+}
+
+// owns reports whether a job is running, and nobody has taken over from it.
+func (w *world) owns(o *owner) bool {
+	return o.size() > 0 && o.machine.Read().head.Token == w.bucket.Read().newest.head.Token
+}
+
+// checkRestorable checks a head record that is the newest, or may become so.
+func (w *world) checkRestorable(head *Head) {
+	if latest := head.Latest(); w.acknowledged > 0 && (latest == nil || latest.ID < w.acknowledged) {
+		w.violate("%s has lost checkpoint %d, which was reported as complete", head.Name(), w.acknowledged)
+	}
+	for _, manifest := range head.Checkpoints {
+		for _, task := range manifest.Operators[0].Tasks {
+			for object := range task.Objects() {
+				if !w.bucket.Read().has(object.Name) {
+					w.violate("%s needs %s for checkpoint %d, and it is not there", head.Name(), object.Name, manifest.ID)
+				}
+			}
+		}
+	}
+	for slot, emitted := range w.target.Read().emitted {
+		if emitted > 0 && emitted > restoredPart(head, slot).End() {
+			w.violate("output is committed that task %d would emit again after a restore from %s", slot, head.Name())
+		}
+	}
+}
+
+func restoredPart(head *Head, slot int) ref.Part {
+	if latest := head.Latest(); latest != nil {
+		return latest.Operators[0].Tasks[slot].Parts[0]
+	}
+	return ref.Part{}
+}
+
+// checkHeld checks what the next checkpoint would name.
+func (w *world) checkHeld(o *owner) {
+	for slot := range o.size() {
+		if t := o.workers[slot].Read(); t != nil {
+			for _, name := range t.holdings.Held {
+				stored := w.bucket.Read().has(name) || slices.Contains(t.uploading, name) || t.run != nil && t.run.Files[0].Object.Name == name
+				if !stored || slices.Contains(o.garbage, name) {
+					w.violate("%s is deleted while task %d holds it", name, slot)
+				}
+			}
+		}
+	}
+}
+
+// checkResults checks what the coordinator tells its callers.
+func (w *world) checkResults(o *owner, m *machine, results []outcome) {
+	for _, ended := range results {
+		switch id := ended.result.ID; {
+		case ended.result.Savepoint != "" && !ended.result.Stopped:
+		case ended.err == nil:
+			if o.published != id {
+				w.violate("checkpoint %d is reported as complete, though it was never in the newest head record", id)
+			}
+			w.acknowledged, o.failures = max(w.acknowledged, id), 0
+		case slices.Contains([]Reason{UploadFailed, Expired, CommitFailed}, ended.err.Reason):
+			o.failures++
+		}
+	}
+	if m.failures != o.failures || o.failures >= m.policy.FailureLimit && m.err == nil {
+		w.violate("%d checkpoints in a row have failed; the coordinator counts %d, and its error is %v", o.failures, m.failures, m.err)
+	}
+}
+
+// checkGuard runs when a materialization starts.
+func (w *world) checkGuard(o *owner, t *worker) {
+	confirmed := restoredPart(&o.machine.Read().head, t.id.Index).Base
+	if base := t.part.Base; base != nil && (confirmed == nil || confirmed.ID != base.ID) {
+		w.violate("task %s starts a run before a checkpoint has completed on base %d", t.id, base.ID)
+	}
+	// An owed run may start just before a savepoint does, but never after.
+	id, _ := t.ledger.Running()
+	if slices.ContainsFunc(t.cuts, func(c openCut) bool { return c.copying != nil && *c.copying < id }) {
+		w.violate("task %s starts a run during a savepoint", t.id)
+	}
+}
+
+// checkLiveness runs once nothing more would happen by itself. From there, with no
+// restart and no notice, checkpoints alone must get every task a new base. Then all
+// output must be committed, and every object that is not needed deleted.
+func (w *world) checkLiveness() error {
+	w = w.fork()
+	i := slices.IndexFunc(w.owners, func(o owner) bool {
+		return o.machine.Read() != nil && o.machine.Read().head.Token == w.bucket.Read().newest.head.Token
+	})
+	if i < 0 {
+		return nil // the last to open the location failed to, and said so
+	}
+	o, self := &w.owners[i], uint8(i)
+	w.step(o, func(m *machine) { m.tick(frozen.Add(time.Hour)) })
+	if m := o.machine.Read(); m.stopped || errors.Is(m.err, ErrTooManyFailures) {
+		return w.violation
+	} else if m.err != nil {
+		return m.err
+	}
+
+	wanted := map[int]ref.MaterializationID{}
+	for slot := range o.size() {
+		if t := o.workers[slot].Read(); !t.finishing {
+			wanted[slot] = t.ledger.Next()
+			w.apply(move{action: materialize, owner: self, slot: uint8(slot)})
+		}
+	}
+	w.drain(loseMessage)
+	// Two checkpoints may go to confirming the base before, and a third names the new one.
+	for range 3 {
+		w.apply(move{action: takeCheckpoint, owner: self})
+		w.drain(loseMessage)
+	}
+	w.apply(move{action: sweep, owner: self})
+	w.work(o, 0, func(t *worker) { t.learn(o.machine.Read().completed()) })
+	w.drain(deliverNotice)
+	w.recoveries++
+
+	head := w.bucket.Read().newest.head
+	for slot := range o.size() {
+		part := restoredPart(head, slot)
+		if id, running := wanted[slot]; running && (part.Base == nil || part.Base.ID < id) {
+			w.violate("task %d never materializes again; its ledger has %+v", slot, o.workers[slot].Read().ledger.Open())
+		}
+		if emitted := w.target.Read().emitted[slot]; w.bound.output && emitted != part.End() {
+			w.violate("output is lost: %d of task %d's %d results are committed", emitted, slot, part.End())
+		}
+	}
+	w.checkNothingLeaks(o, head)
+	return w.violation
+}
+
+// drain does every chore, and with each notice what it is told.
+func (w *world) drain(notices action) {
+	for steps := 0; w.violation == nil; steps++ {
+		chores := w.chores()
+		if len(chores) == 0 {
+			return
+		}
+		if steps > 1000 {
+			w.violate("the job never comes to rest")
+		}
+		if chores[0].action == deliverNotice {
+			chores[0].action = notices
+		}
+		w.apply(chores[0].move)
+	}
+}
+
+func (w *world) checkNothingLeaks(o *owner, head *Head) {
+	var needed []string
+	for _, manifest := range head.Checkpoints {
+		for object := range manifest.Objects() {
+			needed = append(needed, object.Name)
+		}
+	}
+	for _, name := range w.bucket.Read().names {
+		writer, isData := registry.Writer(name)
+		// A finished task sends no more releases, so what it never reported stays until the next open.
+		finished := slices.ContainsFunc(o.machine.Read().tasks, func(t task) bool { return t.attempt == writer && t.status == finished })
+		if name != head.Name() && !slices.Contains(needed, name) && (!isData || !finished) {
+			w.violate("%s is never deleted", name)
+		}
+	}
+}
