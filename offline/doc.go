@@ -14,5 +14,5 @@
 //   - A reader holds a private copy. Changes to it go nowhere, unless [Reader.Save] writes them out.
 //   - As in a job, declaring a name that is not stored gives an empty state. state.Describe lists what is there.
 //   - A state declared with a TTL hides, and drops, what has expired. Declare it without one to see everything.
-//   - A base of the memory delegate is loaded into memory, as it was in its job.
+//   - Operator state is held in memory, as it is in a job.
 package offline

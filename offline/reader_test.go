@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -72,6 +73,36 @@ func TestReaderSeesEveryKindOfStateInEveryFormat(t *testing.T) {
 			})
 		}
 		job.Checkpoint() // it has not been fenced
+	}
+}
+
+func TestABaseOfTheMemoryDelegateIsNotHeldInMemory(t *testing.T) {
+	const keys, valueSize = 96, 256 << 10
+	location := must(storage.NewDir(t.TempDir()))
+	job := specimen.Open(t, cairn.Options{Storage: location, Delegate: memory.New()}, "main", 1)
+	blobs := must(state.NewValue(job.Tasks[0], "blobs", codec.Int, codec.Bytes))
+	for key := range keys {
+		specimen.Do(blobs.Set(key, make([]byte, valueSize)))
+	}
+	job.Materialize()
+	job.Close()
+
+	liveHeap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // the first only ages the pools
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	reader := must(openReader(t, location, offline.ReaderOptions{Memory: 1 << 20}))
+	found := 0
+	for entry, err := range must(state.NewValue(must(reader.Operator(t.Context(), "main")), "blobs", codec.Int, codec.Bytes)).All() {
+		found += len(must(entry, err).Value)
+	}
+	open := liveHeap()
+	specimen.Do(reader.Close())
+	if held := open - liveHeap(); found != keys*valueSize || held > keys*valueSize*3/4 {
+		t.Errorf("the reader found %d bytes of %d, and held %d in memory", found, keys*valueSize, held)
 	}
 }
 

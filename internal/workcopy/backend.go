@@ -13,7 +13,6 @@ import (
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/lsm"
-	"github.com/cairn-state/cairn/statebackend/memory"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -29,8 +28,8 @@ type backend struct {
 
 func openBackend(ctx context.Context, c *Copy, index int, store storage.Storage, parts []ref.Part) (*backend, error) {
 	provider := lsm.New()
-	if slices.ContainsFunc(parts, func(p ref.Part) bool { return p.Base != nil && p.Base.Format == memory.New().Format() }) {
-		provider = memory.New()
+	if slices.ContainsFunc(parts, func(p ref.Part) bool { return p.Base != nil && p.Base.Format == memoryOnDisk{}.Format() }) {
+		provider = memoryOnDisk{}
 	}
 	dir, err := workdir.Open(c.workDir, workDirName, ref.TaskID{Index: index}, false)
 	if err != nil {
