@@ -145,6 +145,7 @@ func FuzzRecords(f *testing.F) {
 	f.Add(must(Assignment{Task: ref.TaskID{Operator: "op"}, Parallelism: 2, KeyGroups: 8, State: state}.MarshalBinary()))
 	f.Add(must(Report{Kind: Acknowledge, State: &state}.MarshalBinary()))
 	f.Add(must(Command{Trigger: &Trigger{ID: 1, Savepoint: &SavepointTarget{ID: "S"}}}.MarshalBinary()))
+	f.Add(must(Trigger{ID: 1}.MarshalBinary()))
 	f.Fuzz(func(t *testing.T, record []byte) {
 		record = resealed(record)
 		var manifests []*Manifest
@@ -174,6 +175,7 @@ func FuzzRecords(f *testing.F) {
 			_ = report.validate(ref.Range{End: 4})
 		}
 		_ = new(Command).UnmarshalBinary(record)
+		_ = new(Trigger).UnmarshalBinary(record)
 		_ = listsFormat.Decode(record, new([]ref.List))
 	})
 }
