@@ -99,6 +99,7 @@ func TestWhatEveryReleaseWroteRestores(t *testing.T) {
 			specimen.CheckSavepoint(t, at("native-memory"), memory.New(), 3)
 			specimen.CheckSavepoint(t, at("canonical"), lsm.New(), 3)
 			specimen.CheckSavepoint(t, at("canonical"), memory.New(), 1)
+			checkAgainstTheFormatsPage(t, root)
 
 			lines, saved := bytes.NewReader(must(os.ReadFile(filepath.Join(root, "export.jsonl")))), storage.NewMemory()
 			imported := must(jsonl.Import(t.Context(), lines, jsonl.Options{Scratch: workcopy.Scratch{WorkDir: t.TempDir()}}))
