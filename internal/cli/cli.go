@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/flink"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/storage/s3"
 )
@@ -91,6 +92,7 @@ The exit status is 0 for success, 1 for damaged data and 2 for any other failure
 	if build, ok := debug.ReadBuildInfo(); ok {
 		root.Version = build.Main.Version
 	}
+	root.Flags().Bool("version", false, "print the version") // cobra's own would take -v
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, command.CommandPath())
 	})
@@ -124,8 +126,8 @@ func suggest(ctx context.Context, location string) string {
 		return ""
 	}
 	for name, suggestion := range map[string]string{
-		"_metadata":  "; it looks like a Flink savepoint, which cairn flink dump and cairn flink import read",
-		"partitions": "; it looks like a Kafka runner's, in which each partition-N is a location of its own",
+		flink.MetadataName: "; it looks like a Flink savepoint, which cairn flink dump and cairn flink import read",
+		"partitions":       "; it looks like a Kafka runner's, in which each partition-N is a location of its own",
 	} {
 		if stream, err := store.Read(ctx, name, 0, 1); err == nil && stream.Close() == nil {
 			return suggestion

@@ -22,6 +22,7 @@ import (
 	"github.com/cairn-state/cairn/internal/inspect"
 	"github.com/cairn-state/cairn/internal/s3test"
 	"github.com/cairn-state/cairn/internal/specimen"
+	"github.com/cairn-state/cairn/internal/wire"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/lsm"
 	"github.com/cairn-state/cairn/statebackend/memory"
@@ -196,6 +197,7 @@ func TestCommandsOnOneLocation(t *testing.T) {
 			"no checkpoint or save": {"verify", newPath(t)},
 			"cairn flink dump":      {"list", fixture("v2.2-kryo")},
 			"not supported":         {"list", "gs://bucket"},
+			"as cairn list shows":   {"export", location, "--checkpoint", "latest"},
 			"unknown command":       {"flink", "export"},
 		} {
 			got := run(t, exitFailure, args...)
@@ -235,6 +237,55 @@ func TestDamageIsNamedAndLeavesNoOutput(t *testing.T) {
 		}
 	}
 }
+
+func TestVerifyNamesAnyFileThatIsLostCutOrChanged(t *testing.T) {
+	harms := map[string]func(path string, data []byte) error{
+		"lost": func(path string, _ []byte) error { return os.Remove(path) },
+		"cut":  func(path string, data []byte) error { return os.WriteFile(path, data[:len(data)/2], 0o600) },
+		"changed": func(path string, data []byte) error {
+			data[len(data)/2] ^= 1
+			return os.WriteFile(path, data, 0o600)
+		},
+	}
+	for _, kind := range []string{"checkpoint", "native", "canonical"} {
+		root := newPath(t)
+		specimen.Do(os.CopyFS(root, os.DirFS(released(kind))))
+		for name, data := range contents(t, root) {
+			for harm, do := range harms {
+				if data == "" && harm != "lost" {
+					continue
+				}
+				specimen.Do(do(filepath.Join(root, name), []byte(data)))
+				// Only the head record itself knew its number.
+				if found := runJSON[verdict](t, exitDamage, "verify", root).Damaged; len(found) != 1 || found[0].Name != name && (harm != "lost" || found[0].Name != checkpoint.HeadPrefix) {
+					t.Errorf("%s of a %s is %s, and verify finds %v", name, kind, harm, found)
+				}
+				specimen.Do(os.WriteFile(filepath.Join(root, name), []byte(data), 0o600))
+			}
+		}
+	}
+}
+
+func TestNoCommandFollowsANameOutOfItsLocation(t *testing.T) {
+	parent := t.TempDir()
+	root := filepath.Join(parent, "savepoint")
+	specimen.Do(os.CopyFS(root, os.DirFS(released("canonical"))))
+	manifest := must(checkpoint.ReadSavepoint(t.Context(), dir(root)))
+	// The object is whole at its new place, so only the name can be refused.
+	object := &manifest.Operators[0].Tasks[0].Parts[0].Log[0].Object
+	specimen.Do(os.Rename(filepath.Join(root, object.Name), filepath.Join(parent, "outside")))
+	for _, object.Name = range []string{"../outside", filepath.Join(parent, "outside")} {
+		record := must(wire.Format[checkpoint.Manifest]{Magic: "CAIRNSAV", Version: 1}.Encode(manifest))
+		specimen.Do(os.WriteFile(filepath.Join(root, checkpoint.SavepointManifest), record, 0o600))
+		for _, args := range [][]string{{"list", root}, {"verify", root}, {"export", root}, {"savepoint", root, newPath(t)}} {
+			got := run(t, exitDamage, args...)
+			wantText(t, got.stdout+got.stderr, "unsafe name")
+		}
+	}
+}
+
+// released returns the directory of a fixture of the first release.
+func released(kind string) string { return filepath.Join("..", "compat", "testdata", "v1", kind) }
 
 const counts = `{"type":"state","state":"counts","kind":"value","key_codec":"string","value_codec":"string"}` + "\n"
 

@@ -26,8 +26,11 @@ func jsonFlag(command *cobra.Command, asJSON *bool) {
 func selectionFlags(command *cobra.Command, selection *workcopy.Selection) {
 	command.Flags().Func("checkpoint", "read the retained checkpoint with this `ID` (default: the latest)", func(text string) error {
 		id, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return errors.New("expected a checkpoint's number, as cairn list shows it")
+		}
 		selection.Checkpoint = new(ref.CheckpointID(id))
-		return err
+		return nil
 	})
 	command.Flags().StringArrayVar(&selection.Operators, "operator", nil, "take only the operator with this `NAME` (repeatable)")
 }

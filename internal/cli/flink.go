@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -33,6 +35,10 @@ func flinkFlags(command *cobra.Command, options *flink.Options) {
 }
 
 func openFlink(ctx context.Context, location string, options flink.Options) (*flink.Savepoint, error) {
+	// Flink itself takes a savepoint's directory or this file in it.
+	if dir, name := filepath.Split(location); name == flink.MetadataName {
+		location = cmp.Or(dir, ".")
+	}
 	store, err := s3.OpenLocation(ctx, location)
 	if err != nil {
 		return nil, err
@@ -53,7 +59,7 @@ func (a *app) flinkDumpCommand() *cobra.Command {
 		Use:   "dump SAVEPOINT",
 		Short: "Print the state of a Flink savepoint as JSON Lines",
 		Long: `Print one line of JSON for each value, list element, map entry and timer of a canonical
-Flink savepoint. SAVEPOINT is the directory that holds _metadata. Warnings go to standard error.`,
+Flink savepoint. SAVEPOINT is its directory, or the file _metadata in it. Warnings go to standard error.`,
 		Example: `  cairn flink dump savepoint-3f2a1c-9b1e
   cairn flink dump s3://bucket/savepoint-3f2a1c-9b1e --uid counter --uid source`,
 	}, func(ctx context.Context, args []string) error {

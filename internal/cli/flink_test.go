@@ -96,7 +96,7 @@ func TestFlinkStateIsNeverLostSilently(t *testing.T) {
 			t.Errorf("%s %q failed, but wrote something", c.fixture, c.flags)
 		}
 	}
-	dumped := run(t, exitOK, "flink", "dump", fixture(old), "--uid", "long-kyes")
+	dumped := run(t, exitOK, "flink", "dump", filepath.Join(fixture(old), "_metadata"), "--uid", "long-kyes")
 	if wantText(t, dumped.stderr, "names no operator", "has no uid"); strings.Contains(dumped.stdout, "warning") {
 		t.Error("a warning is among the lines")
 	}

@@ -9,8 +9,10 @@ import (
 	"github.com/cairn-state/cairn/ref"
 )
 
+// MetadataName is the file that describes a savepoint.
+const MetadataName = "_metadata"
+
 const (
-	metadataName     = "_metadata"
 	metadataMagic    = 0x4960672D
 	masterStateMagic = 0xC96B1696
 	javaObjectMagic  = 0xACED0005
@@ -226,7 +228,7 @@ func (r *metadataReader) stream() *stream {
 		return nil
 	case inlineTag:
 		r.utf()
-		s.name, s.size = metadataName, int64(r.count(1))
+		s.name, s.size = MetadataName, int64(r.count(1))
 		s.base = r.size - r.left
 		if r.inline += s.size; r.inline <= maxInline {
 			s.inline = bytes.Clone(r.take(int(s.size)))

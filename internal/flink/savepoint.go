@@ -131,9 +131,9 @@ func Open(ctx context.Context, store storage.Storage, options Options) (*Savepoi
 
 func readMetadata(ctx context.Context, store storage.Storage) (*Savepoint, error) {
 	// Reading comes before listing, which is slow in a large directory given by mistake.
-	probe, err := store.Read(ctx, metadataName, 0, 1)
+	probe, err := store.Read(ctx, MetadataName, 0, 1)
 	if errors.Is(err, storage.ErrNotFound) {
-		return nil, fmt.Errorf("give the directory that holds the file %s: %w", metadataName, err)
+		return nil, fmt.Errorf("give the directory that holds the file %s: %w", MetadataName, err)
 	} else if err != nil {
 		return nil, err
 	}
@@ -147,8 +147,8 @@ func readMetadata(ctx context.Context, store storage.Storage) (*Savepoint, error
 		sizes[file.Name] = file.Size
 	}
 
-	size := sizes[metadataName]
-	c := &cursor{ctx: ctx, store: store, stream: &stream{name: metadataName, size: size}, stop: size}
+	size := sizes[MetadataName]
+	c := &cursor{ctx: ctx, store: store, stream: &stream{name: MetadataName, size: size}, stop: size}
 	defer c.close()
 	c.seek(0, size)
 	s, files, err := parseMetadata(c, size)

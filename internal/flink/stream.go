@@ -33,11 +33,11 @@ func (s *stream) resolve(sizes map[string]int64) error {
 		}
 	}
 	if !fs.ValidPath(s.name) {
-		return damaged(metadataName, fmt.Errorf("the name %q leads outside the savepoint", s.name))
+		return damaged(MetadataName, fmt.Errorf("the name %q leads outside the savepoint", s.name))
 	}
 	switch size, ok := sizes[s.name]; {
 	case !ok:
-		return damaged(metadataName, fmt.Errorf("it names the file %q: %w", s.name, storage.ErrNotFound))
+		return damaged(MetadataName, fmt.Errorf("it names the file %q: %w", s.name, storage.ErrNotFound))
 	case size != s.size:
 		return damaged(s.name, fmt.Errorf("it has %d bytes, but the metadata says %d", size, s.size))
 	}

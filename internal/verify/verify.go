@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"sync"
 
@@ -19,6 +20,9 @@ import (
 )
 
 const objectsAtOnce = 4
+
+// savepointFile matches a name that begins with an ID from [checkpoint.NewSavepoint].
+var savepointFile = regexp.MustCompile(`^[A-Z2-7]{26,}-\d`)
 
 // Options adjusts a check.
 type Options struct {
@@ -95,6 +99,8 @@ func (r *Report) checkLocation(ctx context.Context, store storage.Storage, entri
 	head, err := checkpoint.ReadHead(ctx, store)
 	if errors.Is(err, checkpoint.ErrNoState) && slices.ContainsFunc(entries, isData) {
 		return &ref.DamageError{Object: checkpoint.HeadPrefix, Err: errors.New("there is data but no head record")}
+	} else if errors.Is(err, checkpoint.ErrNoState) && slices.ContainsFunc(entries, isSavepointFile) {
+		return &ref.DamageError{Object: checkpoint.SavepointManifest, Err: errors.New("it is missing: the savepoint has lost it, or is unfinished")}
 	} else if err != nil {
 		return err
 	}
@@ -195,3 +201,5 @@ func isData(entry storage.Entry) bool {
 	_, ours := registry.Writer(entry.Name)
 	return ours
 }
+
+func isSavepointFile(entry storage.Entry) bool { return savepointFile.MatchString(entry.Name) }
