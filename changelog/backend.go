@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"github.com/cairn-state/cairn/internal/mailbox"
 	"github.com/cairn-state/cairn/internal/segment"
 	"github.com/cairn-state/cairn/internal/table"
 	"github.com/cairn-state/cairn/ref"
@@ -84,8 +85,8 @@ type Backend struct {
 
 	// refusal is the error of every call, once the backend is broken or closed.
 	refusal atomic.Pointer[error]
-	// wakeFeeder and progress each hold at most one signal. The second is for a waiting write.
-	wakeFeeder, progress chan struct{}
+	// progress wakes a waiting write.
+	wakeFeeder, progress mailbox.Signal
 
 	mu struct {
 		sync.Mutex
@@ -114,8 +115,8 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 	b := &Backend{
 		config:     config,
 		readers:    []statebackend.Reader{config.Delegate.NewReader()},
-		wakeFeeder: make(chan struct{}, 1),
-		progress:   make(chan struct{}, 1),
+		wakeFeeder: mailbox.NewSignal(),
+		progress:   mailbox.NewSignal(),
 	}
 	b.ctx, b.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	b.mu.log = newHistory(parts)
@@ -185,16 +186,9 @@ func (b *Backend) fail(cause error) error {
 	if first {
 		b.config.Logger.Error("the store is broken and must be reopened", "error", cause)
 	}
-	signal(b.progress)
-	signal(b.wakeFeeder)
+	b.progress.Raise()
+	b.wakeFeeder.Raise()
 	return err
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // Err returns the fault that broke the backend, or nil. Any goroutine may call it.

@@ -60,7 +60,7 @@ func (b *Backend) requestFeed() {
 	defer b.mu.Unlock()
 	if !b.mu.feed.wanted {
 		b.mu.feed.wanted = true
-		signal(b.wakeFeeder)
+		b.wakeFeeder.Raise()
 	}
 }
 
@@ -91,7 +91,7 @@ func (b *Backend) feedSegments(segments []*sealed) error {
 		<-s.encoded
 		blocks[i] = s.blocks
 	}
-	if err := b.apply(b.ctx, blocks); err != nil {
+	if err := b.apply(b.ctx, blocks, false); err != nil {
 		if b.ctx.Err() != nil {
 			return statebackend.ErrClosed
 		}
@@ -103,14 +103,14 @@ func (b *Backend) feedSegments(segments []*sealed) error {
 	for _, s := range segments {
 		b.letGo(s)
 	}
-	signal(b.progress)
+	b.progress.Raise()
 	return nil
 }
 
 // apply gives the delegate the outcome of a run of segments as one batch.
 // After an error the delegate may hold a part of it.
-func (b *Backend) apply(ctx context.Context, segments [][]segment.Block) error {
-	var batch statebackend.Batch
+func (b *Backend) apply(ctx context.Context, segments [][]segment.Block, restoring bool) error {
+	batch := statebackend.Batch{Restoring: restoring}
 	for _, blocks := range segments {
 		for _, block := range blocks {
 			batch.Bytes += len(block.Data)
@@ -178,7 +178,7 @@ func (b *Backend) Capture() (*Capture, error) {
 	}
 	c := &Capture{backend: b, end: b.mu.log.end, stamp: b.mu.feed.sealed, done: make(chan struct{})}
 	b.mu.feed.captures = append(b.mu.feed.captures, c)
-	signal(b.wakeFeeder)
+	b.wakeFeeder.Raise()
 	return c, nil
 }
 

@@ -3,6 +3,7 @@ package changelog
 import (
 	"slices"
 
+	"github.com/cairn-state/cairn/internal/mailbox"
 	"github.com/cairn-state/cairn/ref"
 )
 
@@ -16,7 +17,7 @@ type upload struct {
 	// covered is set once a base holds the segment's changes.
 	covered bool
 	// retry cuts a wait between attempts short.
-	retry chan struct{}
+	retry mailbox.Signal
 	err   error
 }
 
@@ -68,7 +69,7 @@ func (h *history) append(size int64, keep bool) *upload {
 	if !keep {
 		return nil
 	}
-	u := &upload{position: h.end - 1, size: size, retry: make(chan struct{}, 1)}
+	u := &upload{position: h.end - 1, size: size, retry: mailbox.NewSignal()}
 	h.uploads, h.unstored = append(h.uploads, u), append(h.unstored, u)
 	h.bytes, h.segments = h.bytes+size, h.segments+1
 	return u
@@ -84,7 +85,7 @@ func (h *history) cut() *Cut {
 	for _, u := range h.unstored {
 		if c.names(u) {
 			c.missing++
-			signal(u.retry)
+			u.retry.Raise()
 		}
 	}
 	if c.missing == 0 {
@@ -112,7 +113,7 @@ func (h *history) endCuts(outcome func(*Cut) (ended bool, err error)) {
 func (h *history) wakeCovered() {
 	for _, u := range h.unstored {
 		if !h.wants(u) {
-			signal(u.retry)
+			u.retry.Raise()
 		}
 	}
 }

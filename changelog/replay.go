@@ -59,7 +59,7 @@ func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
 			consume = b.replayToTable
 			if float64(size)*expansion(segments) > float64(share/2) {
 				b.table.Free()
-				b.table, consume = table.New(&b.open, false), b.apply
+				b.table, consume = table.New(&b.open, false), b.replayToDelegate
 			}
 		}
 		return consume(ctx, segments)
@@ -89,6 +89,10 @@ func expansion(segments [][]segment.Block) float64 {
 		return true
 	})
 	return float64(max(1, out)) / float64(max(1, in))
+}
+
+func (b *Backend) replayToDelegate(ctx context.Context, segments [][]segment.Block) error {
+	return b.apply(ctx, segments, true)
 }
 
 func (b *Backend) replayToTable(ctx context.Context, segments [][]segment.Block) error {

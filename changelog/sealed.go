@@ -96,7 +96,7 @@ func (b *Backend) encode(s *sealed, draft *segment.Draft) {
 	s.cost = cost
 	b.mu.Unlock()
 	close(s.encoded)
-	signal(b.progress)
+	b.progress.Raise()
 }
 
 // letGo ends the feeder's or the upload's use of a segment.
@@ -111,5 +111,5 @@ func (b *Backend) letGo(s *sealed) {
 	b.mu.Lock()
 	b.mu.heldBytes -= s.cost
 	b.mu.Unlock()
-	signal(b.progress)
+	b.progress.Raise()
 }

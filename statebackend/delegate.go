@@ -70,6 +70,8 @@ type Batch struct {
 	Changes iter.Seq[Change]
 	// Bytes estimates the size of all keys and values.
 	Bytes int
+	// Restoring says that a restore is waiting, so background work should be put off if it can.
+	Restoring bool
 }
 
 // Change is a put or a delete of a whole key.

@@ -18,7 +18,9 @@ func (d *delegate) Apply(batch statebackend.Batch) error {
 		return err
 	}
 	defer d.busy.Done()
-	d.scheduler.start()
+	if !batch.Restoring {
+		d.scheduler.start()
+	}
 	if err := d.awaitLevel0(); err != nil {
 		return err
 	}
@@ -36,14 +38,15 @@ func (d *delegate) Apply(batch statebackend.Batch) error {
 	}
 	err := d.life.check(w.commit())
 	d.readers.invalidate()
-	d.written.Store(true)
-	d.changed.raise()
+	d.written.Store(!batch.Restoring)
+	d.changed.Raise()
 	return err
 }
 
 // awaitLevel0 holds a writer back while compaction is far behind.
 func (d *delegate) awaitLevel0() error {
 	for d.db.Metrics().Levels[0].Sublevels >= stallDepth {
+		d.scheduler.start()
 		select {
 		case <-d.compacted:
 		case <-d.life.ctx.Done():

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"go.uber.org/atomic"
 
+	"github.com/cairn-state/cairn/internal/mailbox"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -35,7 +36,7 @@ type delegate struct {
 	directory directory
 
 	// changed wakes upkeep, and compacted wakes an Apply that waits for level 0 to shrink.
-	changed, compacted signal
+	changed, compacted mailbox.Signal
 	// written is set by each Apply, and cleared when space is reclaimed.
 	written atomic.Bool
 	// unflushedDeletes is about the number of deletes in the memtable.
@@ -56,8 +57,8 @@ func newDelegate(p Provider, config statebackend.Config) *delegate {
 		logger:    config.Logger,
 		life:      life,
 		pool:      pool,
-		changed:   newSignal(),
-		compacted: newSignal(),
+		changed:   mailbox.NewSignal(),
+		compacted: mailbox.NewSignal(),
 	}
 	d.directory.d, d.directory.indexes = d, map[string]heldIndex{}
 	d.fs = &shieldFS{FS: p.FS, life: life, directory: &d.directory}
@@ -171,16 +172,4 @@ func damage(path string, err error) error {
 		return named
 	}
 	return &ref.DamageError{Object: path, Err: err}
-}
-
-// signal wakes one goroutine. Signals that it has not yet seen merge into one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
 }

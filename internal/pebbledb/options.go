@@ -106,10 +106,10 @@ func (d *delegate) newListener() *pebble.EventListener {
 		DataCorruption:  func(info pebble.DataCorruptionInfo) { _ = d.life.fail(damage(info.Path, info.Details)) },
 		BackgroundError: d.backgroundError,
 		FlushBegin:      func(pebble.FlushInfo) { d.unflushedDeletes.Store(0) },
-		FlushEnd:        func(pebble.FlushInfo) { d.changed.raise() },
+		FlushEnd:        func(pebble.FlushInfo) { d.changed.Raise() },
 		CompactionEnd: func(pebble.CompactionInfo) {
-			d.changed.raise()
-			d.compacted.raise()
+			d.changed.Raise()
+			d.compacted.Raise()
 		},
 	}
 }

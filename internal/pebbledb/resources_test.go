@@ -24,6 +24,33 @@ func TestSpaceLevelsOffUnderEverNewKeys(t *testing.T) {
 	}
 }
 
+func TestASmallStateIsNotStoredSeveralTimesOver(t *testing.T) {
+	s := dt.Open(t, Provider{}, config{})
+	s.Write(dt.Puts(all, 0, 300, 100, 0)...)
+	once := tableBytes(s)
+	for seed := range byte(compactDepth - 2) { // too few for Pebble to compact
+		s.Write(dt.Puts(all, 0, 300, 100, 1+seed)...)
+	}
+	eventually(t, "the overwritten values are gone", func() bool { return tableBytes(s) < once*3/2 })
+	s.Check()
+}
+
+func TestARestoreCompactsOnlyWhenItMust(t *testing.T) {
+	s := dt.Open(t, Provider{}, config{})
+	replay := func(batches int) {
+		for range batches {
+			batch := dt.Batch(dt.Puts(all, 0, 300, 100, 0)...)
+			batch.Restoring = true
+			must(t, s.Apply(batch))
+		}
+	}
+	replay(stallDepth - 1)
+	if c := inner(s).db.Metrics().Compact; c.Count+c.NumInProgress > 0 {
+		t.Errorf("%d compactions ran and %d run during a restore", c.Count, c.NumInProgress)
+	}
+	replay(stallDepth) // would wait for ever if level 0 were never compacted
+}
+
 func TestSpaceComesBackAfterAMassDeletion(t *testing.T) {
 	for name, test := range map[string]struct{ keys, valueSize int }{
 		"deletes in the memtable": {10, 32 << 10},
@@ -64,7 +91,7 @@ func TestApplyWaitsForCompactionUntilClose(t *testing.T) {
 	for range stallDepth + 1 { // The first goes to the lowest level.
 		s.Write(changes...)
 	}
-	inner(s).compacted.raise()
+	inner(s).compacted.Raise()
 	go func() { result <- s.Apply(dt.Batch(changes...)) }()
 	eventually(t, "Apply waits", func() bool { return len(inner(s).compacted) == 0 })
 	must(t, s.Close())
@@ -137,10 +164,10 @@ func TestFiltersAreUsedOnlyWhileTheyFitTheCache(t *testing.T) {
 			d := inner(s)
 			d.pool.upperKeys.Add(test.upperKeys)
 			d.pool.bottomKeys.Add(test.bottomKeys)
-			s.Write(dt.Puts(all, 0, 100, 100, 0)...)
-			s.Write(dt.Puts(all, 0, 50, 100, 1)...)
+			s.Write(dt.Puts(all, 0, 200, 100, 0)...)
+			s.Write(dt.Puts(all, 0, 50, 100, 1)...) // too few to be worth a compaction
 			eventually(t, "the keys are counted", func() bool {
-				return d.pool.upperKeys.Load() == test.upperKeys+800 && d.pool.bottomKeys.Load() == test.bottomKeys+1600
+				return d.pool.upperKeys.Load() == test.upperKeys+800 && d.pool.bottomKeys.Load() == test.bottomKeys+3200
 			})
 			s.CheckGet(dt.Key(3, 1000))
 			if filter := d.db.Metrics().Filter; filter.Hits+filter.Misses != test.filtersAsked {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"runtime"
 	"strings"
 	"sync"
 
@@ -14,6 +15,7 @@ import (
 
 const (
 	tableSuffix = ".sst"
+	yieldEvery  = 32 << 10
 	// compactionCategory is how Pebble labels the output of a compaction.
 	compactionCategory vfs.DiskWriteCategory = "pebble-compaction"
 )
@@ -86,6 +88,8 @@ type shieldFile struct {
 	shield *shieldFS
 	file   vfs.File      // nil if there is nothing to write to
 	buffer *bufio.Writer // only for a table
+	// unyielded is the bytes written since other goroutines last had a turn.
+	unyielded int
 }
 
 func (f *shieldFile) Write(p []byte) (int, error) {
@@ -94,6 +98,12 @@ func (f *shieldFile) Write(p []byte) (int, error) {
 	case f.file == nil || f.shield.life.err() != nil:
 	case f.buffer != nil:
 		_, err = f.buffer.Write(p)
+		// A checkpoint is a chain of short steps. While tables are being written on every
+		// spare core, each step would otherwise wait out a whole time slice.
+		if f.unyielded += len(p); f.unyielded >= yieldEvery {
+			f.unyielded = 0
+			runtime.Gosched()
+		}
 	default:
 		_, err = f.file.Write(p)
 	}

@@ -22,7 +22,9 @@ type census struct {
 	upperKeys, bottomKeys int64
 	// garbage estimates how many of the bytes belong to deleted keys.
 	bytes, garbage uint64
-	complete       bool
+	// bottomBytes is the part of bytes that is in the lowest level.
+	bottomBytes uint64
+	complete    bool
 }
 
 func (d *delegate) takeCensus() (census, error) {
@@ -35,6 +37,7 @@ func (d *delegate) takeCensus() (census, error) {
 			c.bytes += table.Size
 			if level == len(levels)-1 {
 				c.bottomKeys += int64(stats.NumEntries)
+				c.bottomBytes += table.Size
 			} else {
 				c.upperKeys += int64(stats.NumEntries)
 				c.garbage += stats.PointDeletionsBytesEstimate
@@ -68,12 +71,12 @@ func (d *delegate) upkeep() {
 		count(c)
 		d.directory.refresh()
 		d.readers.invalidate()
-		if c.garbage >= max(minGarbage, c.bytes/garbageShare) && !reclaiming.Load() && d.written.Swap(false) {
+		if d.wasteful(c) && !reclaiming.Load() && d.written.Swap(false) {
 			reclaiming.Store(true)
 			d.busy.Go(func() {
 				d.reclaim()
 				reclaiming.Store(false)
-				d.changed.raise()
+				d.changed.Raise()
 			})
 		}
 
@@ -88,6 +91,14 @@ func (d *delegate) upkeep() {
 			return
 		}
 	}
+}
+
+// wasteful reports whether compacting everything is likely to pay. Pebble's levels
+// bound the overwritten values in a large state. One that is hardly larger than
+// level 0 would be stored several times over, so it is compacted whenever it has grown by half.
+func (d *delegate) wasteful(c census) bool {
+	small := c.bytes <= 2*uint64(d.options.LBaseMaxBytes)
+	return c.garbage >= max(minGarbage, c.bytes/garbageShare) || small && c.bytes >= max(minGarbage, c.bottomBytes*3/2)
 }
 
 // reclaim compacts everything. Pebble alone leaves a few tombstones above much
