@@ -1,3 +1,5 @@
+//go:build !race
+
 package checkpoint
 
 import (
@@ -115,23 +117,38 @@ func (w *world) checkGuard(o *owner, t *worker) {
 	}
 }
 
+// survivor returns the owner whose job goes on. A job that has stopped, has reached its
+// failure limit or has failed to open has told its caller so. Only then is it opened again.
+func (w *world) survivor() uint8 {
+	for i := range w.owners {
+		o := &w.owners[i]
+		if m := o.machine.Read(); m == nil || m.head.Token != w.bucket.Read().newest.head.Token {
+			continue
+		}
+		w.step(o, func(m *machine) { m.tick(frozen.Add(time.Hour)) })
+		if m := o.machine.Read(); m.err == nil && !m.stopped {
+			return uint8(i)
+		} else if m.err != nil && !errors.Is(m.err, ErrTooManyFailures) {
+			w.violate("the job has ended: %w", m.err)
+		}
+	}
+	w.apply(move{action: crash, owner: uint8(len(w.owners) - 1)})
+	w.drain(loseMessage)
+	return uint8(len(w.owners) - 1)
+}
+
 // checkLiveness runs once nothing more would happen by itself. From there, with no
 // restart and no notice, checkpoints alone must get every task a new base. Then all
 // output must be committed, and every object that is not needed deleted.
 func (w *world) checkLiveness() error {
 	w = w.fork()
-	i := slices.IndexFunc(w.owners, func(o owner) bool {
-		return o.machine.Read() != nil && o.machine.Read().head.Token == w.bucket.Read().newest.head.Token
-	})
-	if i < 0 {
-		return nil // the last to open the location failed to, and said so
+	self := w.survivor()
+	o := &w.owners[self]
+	if o.size() == 0 {
+		w.violate("the location cannot be opened again")
 	}
-	o, self := &w.owners[i], uint8(i)
-	w.step(o, func(m *machine) { m.tick(frozen.Add(time.Hour)) })
-	if m := o.machine.Read(); m.stopped || errors.Is(m.err, ErrTooManyFailures) {
+	if w.violation != nil {
 		return w.violation
-	} else if m.err != nil {
-		return m.err
 	}
 
 	wanted := map[int]ref.MaterializationID{}

@@ -1,8 +1,11 @@
+//go:build !race
+
 package checkpoint
 
 // This is an exhaustive search of the protocol. It runs the real coordinator,
 // registry, ledger, sink writer and committer, and the real commitHead, takeOver and
 // Plan. Storage, the network, a task's log and the sink's target are models.
+// It runs on one goroutine, so it is left out under the race detector, which would only slow it.
 //
 //	search_test.go           the bounds
 //	search_promises_test.go  what must hold
@@ -92,7 +95,7 @@ func bounds() []bound {
 		delayed: []action{storeManifest, commitOutput},
 	}, {
 		name: "any_order", tasks: 1, output: true,
-		allowed: []allowance{upTo(1, 2, takeCheckpoint, takeSavepoint, takeStop), upTo(1, 1, materialize), upTo(1, 1, faults...)},
+		allowed: []allowance{upTo(1, 1, takeCheckpoint, takeSavepoint, takeStop), upTo(1, 1, materialize), upTo(1, 2, faults...)},
 		delayed: routine,
 	}}
 }
