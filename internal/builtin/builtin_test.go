@@ -64,11 +64,19 @@ func TestParseRefusesWhatItWouldChange(t *testing.T) {
 	for _, c := range []struct{ codec, text string }{
 		{"int8", "128"}, {"int64", "1.5"}, {"int64", "1e3"}, {"int64", "null"}, {"uint8", "-1"}, {"float32", "1e39"},
 		{"string", "7"}, {"string", "null"}, {"string", `"\ud800"`}, {"string", `"\ud83d\ude00\\\uDE00"`},
-		{"bool", `"yes"`}, {"bytes", `"a"`}, {"time", `"2024-05-01"`}, {"pair(int8,int8)", "[1,2,3]"}, {"pair(int8,int8)", "null"},
+		{"bool", `"yes"`}, {"bytes", `"a"`}, {"time", `"2024-05-01"`}, {"time", `"2024-05-01 12:00:00"`},
+		{"pair(int8,int8)", "[1,2,3]"}, {"pair(int8,int8)", "null"},
 	} {
 		if data, err := Lookup(c.codec).Parse(nil, []byte(c.text)); err == nil {
 			t.Errorf("%s took %s as %x", c.codec, c.text, data)
 		}
+	}
+}
+
+func TestATimeMayHaveASpaceAndAnOffset(t *testing.T) {
+	data, err := Lookup("time").Parse(nil, []byte(`"1970-01-01 02:00:01+02:00"`))
+	if hex.EncodeToString(data) != "800000000000000100000000" {
+		t.Errorf("got %x, %v", data, err)
 	}
 }
 

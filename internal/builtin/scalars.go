@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -168,11 +169,12 @@ func showTime(dst []byte, t time.Time) []byte {
 func parseTime(text []byte) (time.Time, error) {
 	word, err := parseString(nil, text)
 	if err == nil {
-		if t, err := time.Parse(time.RFC3339Nano, string(word)); err == nil {
+		// Databases and data frames write a space for the T, as RFC 3339 allows.
+		if t, err := time.Parse(time.RFC3339Nano, strings.Replace(string(word), " ", "T", 1)); err == nil {
 			return t, nil
 		}
 	}
-	return time.Time{}, expected(`a time such as "2024-05-01T12:00:00Z"`, text)
+	return time.Time{}, expected(`a time with its zone, such as "2024-05-01T12:00:00Z"`, text)
 }
 
 // AppendBase64 appends data as a JSON string in standard base64.
