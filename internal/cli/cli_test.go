@@ -198,6 +198,8 @@ func TestCommandsOnOneLocation(t *testing.T) {
 			"cairn flink dump":      {"list", fixture("v2.2-kryo")},
 			"not supported":         {"list", "gs://bucket"},
 			"as cairn list shows":   {"export", location, "--checkpoint", "latest"},
+			"pipe standard output":  {"export", location, "-o", "s3://bucket/lines"},
+			"pipe it in":            {"import", "s3://bucket/lines", newPath(t)},
 			"unknown command":       {"flink", "export"},
 		} {
 			got := run(t, exitFailure, args...)
@@ -266,6 +268,18 @@ func TestVerifyNamesAnyFileThatIsLostCutOrChanged(t *testing.T) {
 	}
 }
 
+// Users delete what is called leaked.
+func TestASavepointKeptInsideALocationIsNoLeak(t *testing.T) {
+	for _, kind := range []string{"checkpoint", "canonical"} {
+		root := newPath(t)
+		specimen.Do(os.CopyFS(root, os.DirFS(released(kind))))
+		for _, inner := range []string{"backup", "data/backup", "heads/backup"} {
+			specimen.Do(os.CopyFS(filepath.Join(root, inner), os.DirFS(released("canonical"))))
+		}
+		wantText(t, run(t, exitOK, "verify", root, "--idle").stdout, "0 damaged, 0 leaked")
+	}
+}
+
 func TestNoCommandFollowsANameOutOfItsLocation(t *testing.T) {
 	parent := t.TempDir()
 	root := filepath.Join(parent, "savepoint")
@@ -273,7 +287,8 @@ func TestNoCommandFollowsANameOutOfItsLocation(t *testing.T) {
 	manifest := must(checkpoint.ReadSavepoint(t.Context(), dir(root)))
 	// The object is whole at its new place, so only the name can be refused.
 	object := &manifest.Operators[0].Tasks[0].Parts[0].Log[0].Object
-	specimen.Do(os.Rename(filepath.Join(root, object.Name), filepath.Join(parent, "outside")))
+	inside := filepath.Join(root, object.Name)
+	specimen.Do(os.Rename(inside, filepath.Join(parent, "outside")))
 	for _, object.Name = range []string{"../outside", filepath.Join(parent, "outside")} {
 		record := must(wire.Format[checkpoint.Manifest]{Magic: "CAIRNSAV", Version: 1}.Encode(manifest))
 		specimen.Do(os.WriteFile(filepath.Join(root, checkpoint.SavepointManifest), record, 0o600))
@@ -281,6 +296,14 @@ func TestNoCommandFollowsANameOutOfItsLocation(t *testing.T) {
 			got := run(t, exitDamage, args...)
 			wantText(t, got.stdout+got.stderr, "unsafe name")
 		}
+	}
+
+	specimen.Do(os.RemoveAll(root), os.CopyFS(root, os.DirFS(released("canonical"))), os.Remove(inside))
+	if err := os.Symlink(filepath.Join("..", "outside"), inside); err != nil {
+		t.Skip("no symbolic links here:", err)
+	}
+	for _, args := range [][]string{{"verify", root}, {"export", root}, {"savepoint", root, newPath(t)}} {
+		wantText(t, run(t, exitFailure, args...).stderr, "escapes")
 	}
 }
 

@@ -3,12 +3,14 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cairn-state/cairn/internal/jsonl"
+	"github.com/cairn-state/cairn/internal/objectname"
 	"github.com/cairn-state/cairn/internal/workcopy"
 )
 
@@ -53,6 +55,9 @@ Entries past their TTL are included for as long as they are stored.`,
 func (a *app) withOutput(path string, write func(io.Writer) error) error {
 	if path == "" || path == "-" {
 		return write(a.stdout)
+	}
+	if scheme, _ := objectname.CutScheme(path); scheme != "" {
+		return fmt.Errorf("--output takes a local file, not %s; pipe standard output to a tool that uploads", path)
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/cairn-state/cairn/internal/builtin"
 	"github.com/cairn-state/cairn/internal/catalog"
 	"github.com/cairn-state/cairn/internal/jsonl"
+	"github.com/cairn-state/cairn/internal/objectname"
 )
 
 func (a *app) importCommand() *cobra.Command {
@@ -53,6 +55,9 @@ A line without an "operator" belongs to main, the operator of a standalone store
 func (a *app) openInput(ctx context.Context, path string) (input io.ReadCloser, size int64, err error) {
 	if path == "-" {
 		return interruptible(ctx, io.NopCloser(a.stdin)), unknownTotal, nil
+	}
+	if scheme, _ := objectname.CutScheme(path); scheme != "" {
+		return nil, 0, fmt.Errorf("FILE is a local file, not %s; pipe it in, and give - for standard input", path)
 	}
 	file, err := os.Open(path)
 	if err != nil {

@@ -46,7 +46,7 @@ func (a *app) verifyCommand() *cobra.Command {
 there and has its checksum, that each log has no gap, and that each segment decodes.
 
 It names every damaged object, and then exits with status 1. It also names leaked
-objects, which nothing needs; they are not damage, and a running job deletes them.`,
+objects, which nothing needs; they are not damage, and a running job deletes its own.`,
 		Example: `  cairn verify /var/lib/app/state
   cairn verify s3://backups/app/monday --restore`,
 	}, func(ctx context.Context, args []string) error {

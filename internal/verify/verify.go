@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -90,7 +91,7 @@ func (r *Report) checkSavepoint(ctx context.Context, store storage.Storage, entr
 	r.Checked = []ref.CheckpointID{manifest.ID}
 	r.Leaked = slices.DeleteFunc(entries, func(e storage.Entry) bool {
 		_, needed := named[e.Name]
-		return needed || e.Name == checkpoint.SavepointManifest
+		return needed || e.Name == checkpoint.SavepointManifest || isNested(e, "")
 	})
 	return r.read(ctx, store, []*checkpoint.Manifest{manifest}, options)
 }
@@ -146,7 +147,9 @@ func leaks(ctx context.Context, store storage.Storage, head *checkpoint.Head, na
 		return entries, nil
 	}
 	heads, err := store.List(ctx, checkpoint.HeadPrefix)
-	return append(entries, slices.DeleteFunc(heads, func(e storage.Entry) bool { return e.Name == head.Name() })...), err
+	return append(entries, slices.DeleteFunc(heads, func(e storage.Entry) bool {
+		return e.Name == head.Name() || isNested(e, checkpoint.HeadPrefix)
+	})...), err
 }
 
 func (r *Report) read(ctx context.Context, store storage.Storage, manifests []*checkpoint.Manifest, options Options) error {
@@ -200,6 +203,11 @@ func objectsOf(manifests ...*checkpoint.Manifest) map[string]ref.Object {
 func isData(entry storage.Entry) bool {
 	_, ours := registry.Writer(entry.Name)
 	return ours
+}
+
+// isNested reports whether an entry is in a directory below prefix, and so is someone else's.
+func isNested(entry storage.Entry, prefix string) bool {
+	return strings.Contains(strings.TrimPrefix(entry.Name, prefix), "/")
 }
 
 func isSavepointFile(entry storage.Entry) bool { return savepointFile.MatchString(entry.Name) }
