@@ -208,33 +208,44 @@ func (s *Store[E]) List(ctx context.Context, prefix string) ([]E, error) {
 }
 
 // walk visits the objects at or under those children of dir that have the given beginning.
-// dir is empty or ends in a slash. Whatever is deleted meanwhile is skipped.
+// dir is empty or ends in a slash.
 func walk(ctx context.Context, root Root, dir, begin string, visit func(entry)) error {
-	children, err := root.List(path.Clean(dir))
-	if absent(err) {
-		return nil
-	} else if err != nil {
-		return err
+	seen := map[string]bool{}
+	// A child that vanishes may have been replaced by one that the directory did not
+	// have when it was read. To miss both would hide a head record, so it is read again.
+	for vanished := true; vanished; {
+		children, err := root.List(path.Clean(dir))
+		if absent(err) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		vanished = false
+		for _, child := range children {
+			if seen[child] || !strings.HasPrefix(child, begin) || strings.HasPrefix(dir+child, tempPrefix) {
+				continue
+			}
+			seen[child] = true
+			if err = visitChild(ctx, root, dir+child, visit); absent(err) {
+				vanished, err = true, nil
+			}
+			if err := errors.Join(err, ctx.Err()); err != nil {
+				return err
+			}
+		}
 	}
-	for _, child := range children {
-		name := dir + child
-		if !strings.HasPrefix(child, begin) || strings.HasPrefix(name, tempPrefix) {
-			continue
-		}
-		info, err := root.Stat(name)
-		switch {
-		case absent(err):
-			continue
-		case err != nil:
-			return err
-		case info.IsDir():
-			err = walk(ctx, root, name+"/", "", visit)
-		case info.Mode().IsRegular():
-			visit(entry{Name: name, Size: info.Size()})
-		}
-		if err := errors.Join(err, ctx.Err()); err != nil {
-			return err
-		}
+	return nil
+}
+
+func visitChild(ctx context.Context, root Root, name string, visit func(entry)) error {
+	info, err := root.Stat(name)
+	switch {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return walk(ctx, root, name+"/", "", visit)
+	case info.Mode().IsRegular():
+		visit(entry{Name: name, Size: info.Size()})
 	}
 	return nil
 }

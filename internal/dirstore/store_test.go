@@ -2,6 +2,7 @@ package dirstore_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
@@ -158,5 +159,24 @@ func TestSmallCallsTouchLittle(t *testing.T) {
 	must(t, err)
 	if want := []string{root + "/heads", root + "/data", root + "/data/4"}; syncs != 2 || !slices.Equal(listed, want) {
 		t.Errorf("synced %d times and listed %q, want 2 and %q", syncs, listed, want)
+	}
+}
+
+// A former owner learns of its successor from a listing, in which it must find the old head record or the new one.
+func TestAListingDoesNotMissBothAnObjectAndItsReplacement(t *testing.T) {
+	mem := vfs.NewMem()
+	owner := open(t, mem)
+	must(t, create(t, owner, "heads/1"))
+	head := 1
+	lister := open(t, errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if name := fmt.Sprint("heads/", head); op.Kind == errorfs.OpStat && strings.HasSuffix(op.Path, name) && head < 4 {
+			head++
+			return errors.Join(create(t, owner, fmt.Sprint("heads/", head)), owner.Delete(t.Context(), name))
+		}
+		return nil
+	})))
+	entries, err := lister.List(t.Context(), "heads/")
+	if err != nil || len(entries) != 1 || entries[0].Name != "heads/4" {
+		t.Fatalf("got %v, %v", entries, err)
 	}
 }
