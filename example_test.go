@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
@@ -52,6 +53,40 @@ func Example() {
 	// Output:
 	// stone 1
 	// stone 2
+}
+
+// The owner's loop takes the periodic checkpoints, between records.
+func ExampleStore() {
+	dir, remove := scratch()
+	defer remove()
+	store, err := cairn.Open(context.Background(), cairn.Options{
+		Location:    dir,
+		Checkpoints: cairn.CheckpointPolicy{Every: time.Second},
+	})
+	check(err)
+	defer store.Close()
+	lengths, err := state.NewValue(store, "lengths", codec.String, codec.Int)
+	check(err)
+
+	records := make(chan string, 2)
+	records <- "cairn"
+	records <- "stones"
+	close(records)
+	for {
+		select {
+		case <-store.Due():
+			_, err := store.RunDue()
+			check(err)
+		case word, more := <-records:
+			if !more {
+				check(store.Finish(context.Background())) // the last checkpoint
+				fmt.Println(lengths.Get("stones"))
+				return
+			}
+			check(lengths.Set(word, len(word)))
+		}
+	}
+	// Output: 6 true <nil>
 }
 
 func ExampleStore_Savepoint() {
@@ -123,4 +158,20 @@ func ExampleJob() {
 	check(err)
 	fmt.Println("completed", result.ID)
 	// Output: completed 1
+}
+
+// Stores that are given the same resources share one memory budget and one pool of uploads.
+func ExampleResources() {
+	dir, remove := scratch()
+	defer remove()
+	shared := cairn.NewResources(cairn.ResourceOptions{Memory: 64 << 20, Uploads: 4})
+	for _, name := range []string{"orders", "payments"} {
+		store, err := cairn.Open(context.Background(), cairn.Options{Location: filepath.Join(dir, name), Resources: shared})
+		check(err)
+		defer store.Close()
+		fmt.Println(name, store.Health())
+	}
+	// Output:
+	// orders <nil>
+	// payments <nil>
 }

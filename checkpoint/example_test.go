@@ -45,3 +45,23 @@ func ExampleCoordinator() {
 	fmt.Println(head.Name(), "commits checkpoint", head.Latest().ID)
 	// Output: heads/00000000000000000002 commits checkpoint 1
 }
+
+// Two sources have checkpointed the partitions that they read, and three are to restore them.
+func ExampleManifest_Plan() {
+	reading := func(partitions ...[]byte) checkpoint.TaskState {
+		return checkpoint.TaskState{Unkeyed: ref.Unkeyed{Lists: []ref.List{{Name: "partitions", Mode: ref.Split, Elements: partitions}}}}
+	}
+	manifest := &checkpoint.Manifest{KeyGroups: 128, Operators: []checkpoint.OperatorState{{
+		Name:  "read",
+		Tasks: []checkpoint.TaskState{reading([]byte("a"), []byte("b")), reading([]byte("c"), []byte("d"))},
+	}}}
+	plan, err := manifest.Plan(context.Background(), storage.NewMemory(), "read", 3)
+	check(err)
+	for _, task := range plan {
+		fmt.Printf("%s\n", task.Unkeyed.Lists[0].Elements)
+	}
+	// Output:
+	// [a d]
+	// [b]
+	// [c]
+}

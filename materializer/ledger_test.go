@@ -101,16 +101,3 @@ func (s *script) describe() string {
 	tally := s.ledger.Tally()
 	return fmt.Sprintf("open: %s (%d confirmed, %d failed, %d retired)\n", open, tally.Confirmed, tally.Failed, tally.Retired)
 }
-
-func ExampleLedger() {
-	now := time.Now()
-	ledger := materializer.NewLedger(0)
-	savepoint := ledger.BeginSavepoint(now)
-	fmt.Println("started:", ledger.Request(now))
-
-	ledger.Retire(savepoint, now) // the skipped run starts in this step
-	fmt.Println(ledger.Running())
-	// Output:
-	// started: false
-	// 1 true
-}

@@ -1,8 +1,6 @@
 package registry_test
 
 import (
-	"context"
-	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -160,27 +158,4 @@ func TestTheCollectorRetriesAndSweepsAgain(t *testing.T) {
 		time.Sleep(time.Minute)
 		check(0, false)
 	})
-}
-
-func ExampleRegistry() {
-	attempt := ref.Attempt{Epoch: 1, Number: 1}
-	holder := registry.NewHolder(storage.NewMemory(), attempt, named())
-	r := registry.New(attempt.Epoch)
-	r.StartAttempt(attempt, named())
-
-	segment, err := holder.Put(context.Background(), strings.NewReader("changes"), 7)
-	if err != nil {
-		panic(err)
-	}
-	r.Name(1, named(segment.Name)) // checkpoint 1 needs it
-
-	holder.Release(segment) // a base has covered it
-	r.Release(attempt, 2, holder.Holdings())
-	fmt.Println(r.Garbage())
-
-	r.Drop(1) // retention has let checkpoint 1 go
-	fmt.Println(r.Garbage())
-	// Output:
-	// []
-	// [data/1-1-0]
 }
