@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/bounded"
 	"github.com/cairn-state/cairn/internal/mailbox"
@@ -66,9 +68,9 @@ func (e *environment) bound(store storage.Storage) bounded.Store {
 }
 
 // pooled also makes its uploads wait their turn, which head records never do.
-func (e *environment) pooled(store storage.Storage) bounded.Store {
+func (e *environment) pooled(store storage.Storage, pools ...*semaphore.Weighted) bounded.Store {
 	limited := e.bound(store)
-	limited.Uploads = e.Resources.uploads
+	limited.Pools = pools
 	return limited
 }
 
@@ -96,7 +98,7 @@ func (e *environment) coordinatorConfig(job JobOptions) checkpoint.Config {
 func (e *environment) taskConfig(assignment Assignment, dir *workdir.Dir, send func(Report)) task.Config {
 	id := assignment.Task
 	config := task.Config{
-		Assignment: assignment, Storage: e.pooled(e.Storage), Send: send, Destination: e.destination,
+		Assignment: assignment, Storage: e.pooled(e.Storage, e.Resources.uploads), Send: send, Destination: e.destination,
 		Provider: e.Delegate, Dir: dir, Budget: e.Resources.budget, WriteTimeout: e.WriteTimeout, Now: e.Clock,
 		Materialize: e.Materialize, Slots: e.Resources.materializations, Stagger: e.Resources.nextStagger(),
 		Logger: e.Logger.With("task", id.String()),
@@ -110,12 +112,11 @@ func (e *environment) taskConfig(assignment Assignment, dir *workdir.Dir, send f
 	return config
 }
 
-func (e *environment) destination(ctx context.Context, target *checkpoint.SavepointTarget) (storage.Storage, error) {
-	if target.Storage != nil {
-		return e.pooled(target.Storage), nil
+func (e *environment) destination(ctx context.Context, target *checkpoint.SavepointTarget) (store storage.Storage, err error) {
+	if store = target.Storage; store == nil {
+		store, err = e.OpenLocation(ctx, target.Location)
 	}
-	store, err := e.OpenLocation(ctx, target.Location)
-	return e.pooled(store), err
+	return e.pooled(store, e.Resources.savepointUploads, e.Resources.uploads), err
 }
 
 // openWorkDir returns nil if the delegate needs no disk.

@@ -70,6 +70,34 @@ func TestFailoverAbortsPendingCheckpointsAndRefusesTheOldAttempt(t *testing.T) {
 	})
 }
 
+func TestAnUploadThatLandsAfterItsTaskWasFailedOverIsDropped(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		c := s.openCluster(2)
+		c.commit("a=1")
+		c.commit()
+		old := c.owner("a")
+		gate := s.Hold(faultstore.Create, "data/")
+		materialized := make(chan error)
+		go func() { materialized <- old.Materialize(t.Context()) }()
+		<-gate.Reached
+		c.restart(old.Info().Task.Index)
+		if <-materialized == nil {
+			t.Fatal("the old attempt adopted a base")
+		}
+		c.commit("b=1")
+		synctest.Wait()
+		needed := len(names(t, s, "data/"))
+
+		gate.Open()
+		<-gate.Passed
+		equal(t, "objects once the upload has landed", len(names(t, s, "data/")), needed+1)
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		s.wantClean()
+		s.crashed().openCluster(2).want("a=1", "b=1")
+	})
+}
+
 func TestFailoverSettlesACommitInDoubtBeforeAnyTaskRestores(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		c := s.openCluster(1)
@@ -192,7 +220,9 @@ func TestTheSurvivorOfTwoOverlappingCheckpointsRestores(t *testing.T) {
 				ok(t, task.Materialize(t.Context())) // only the two pending checkpoints will name its tables
 			}
 			gate := s.Hold(faultstore.Create, "data/")
-			overlapping := []*cairn.Pending{c.begin("a=first"), c.begin("a=second")}
+			overlapping := []*cairn.Pending{c.begin("a=first")}
+			<-gate.Reached // both name this segment, so neither can complete yet
+			overlapping = append(overlapping, c.begin("a=second"))
 			overlapping[1-survivor].Cancel()
 			gate.Open()
 			equal(t, "completed", completed(t, overlapping[survivor]).ID, overlapping[survivor].ID())
@@ -223,8 +253,7 @@ func TestBasesAreConfirmedThoughEveryNoticeIsLost(t *testing.T) {
 
 func TestAFinishedTaskIsInLaterCheckpointsAndSavepoints(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		destination := storage.NewMemory()
-		s.options.OpenLocation = func(context.Context, string) (storage.Storage, error) { return destination, nil }
+		destination := s.newDestination()
 		c := s.openCluster(2)
 		c.commitBases(numbered(10, "1")...)
 		c.set(numbered(10, "2")...)

@@ -236,22 +236,6 @@ func TestKeysAndValuesUpToTheLimitsSurviveARestore(t *testing.T) {
 	s.wantRestored(key + "=" + value)
 }
 
-func TestEveryCallAfterCloseIsAnError(t *testing.T) {
-	store := onPebble(t).open()
-	ok(t, store.Close())
-	ok(t, store.Close())
-	_, checkpointErr := store.Checkpoint(t.Context())
-	_, savepointErr := store.Savepoint(t.Context(), storage.NewMemory(), cairn.SavepointOptions{})
-	_, dueErr := store.RunDue()
-	for _, err := range []error{
-		checkpointErr, savepointErr, dueErr, store.values.Set("a", "1"), store.Health(),
-		store.Materialize(t.Context()), store.Finish(t.Context()), store.Cut(cairn.Trigger{ID: 9, Epoch: 1}),
-	} {
-		is(t, err, cairn.ErrClosed)
-	}
-	equal(t, "checkpoints", store.Stats().Checkpoints.Completed, 0)
-}
-
 const ownerVariable = "CAIRN_TEST_OWNER"
 
 func TestASecondProcessFencesTheFirst(t *testing.T) {

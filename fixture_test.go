@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -52,6 +53,8 @@ func newSite(t *testing.T) *site {
 func onPebble(t *testing.T) *site {
 	s := newSite(t)
 	s.options.Delegate, s.options.WorkDir = lsm.New(), t.TempDir()
+	// These tests run in real time, where a staggered first run could fall within any of them.
+	s.options.Materialize.Every = 1000 * time.Hour
 	return s
 }
 

@@ -222,6 +222,31 @@ func TestAnOwnerThatWakesAfterATakeoverIsFencedAndDeletesNothing(t *testing.T) {
 	}
 }
 
+func TestAJobThatIsFencedAfterItHasFailedStopsSweeping(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.options.Checkpoints.FailureLimit = 1
+		former := s.open()
+		gate := s.Hold(faultstore.Create, checkpoint.HeadPrefix)
+		stalled := former.begin("a=1")
+		<-gate.Reached
+		s.Fail(faultstore.Create, "data/")
+		failed(t, former.begin("a=2"), checkpoint.UploadFailed)
+		is(t, former.Job().Err(), cairn.ErrTooManyFailures)
+
+		s.rival().open()
+		gate.Open()
+		is(t, failed(t, stalled, checkpoint.CommitFailed), cairn.ErrFenced)
+		synctest.Wait()
+		s.SetHook(func(_ context.Context, call faultstore.Call) error {
+			if call.Op == faultstore.List || call.Op == faultstore.Delete {
+				t.Errorf("the former owner went on to %s %s", call.Op, call.Name)
+			}
+			return call.Do()
+		})
+		time.Sleep(2 * time.Minute)
+	})
+}
+
 func TestAFormerOwnersSweepSparesItsSuccessorsObjects(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		former := s.open()

@@ -240,13 +240,7 @@ func TestTheStoreFailsWhenEveryMaterializationHangs(t *testing.T) {
 		s.options.Materialize = cairn.MaterializePolicy{Every: time.Second, Timeout: time.Minute, FailureLimit: 3}
 		store := s.open()
 		store.commit("a=1")
-		s.SetHook(func(ctx context.Context, call faultstore.Call) error {
-			if call.Op == faultstore.Create {
-				<-ctx.Done()
-				return ctx.Err()
-			}
-			return call.Do()
-		})
+		hang(s.Store, faultstore.Create)
 		time.Sleep(70 * time.Second)
 		ok(t, store.Err())
 		is(t, store.Health(), context.DeadlineExceeded)

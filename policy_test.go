@@ -223,3 +223,33 @@ func TestCheckpointsInFlightAreBounded(t *testing.T) {
 		equal(t, "in flight", store.Stats().Checkpoints.InFlight, 0)
 	})
 }
+
+func TestHealthShowsATaskThatIsNotRunningOnlyUntilItRuns(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		c := s.openCluster(1)
+		s.Fail(faultstore.Create, "data/")
+		failed(t, c.begin("a=1"), checkpoint.UploadFailed)
+		s.SetHook(nil)
+		ok(t, c.Failover(opTask(0)))
+		failed(t, c.trigger(), checkpoint.NotRunning)
+		says(t, c.Health(), "not_running", "upload_failed")
+
+		c.start(0)
+		equal(t, "the failure in Health", as[*cairn.Failure](t, c.Health()).Reason, checkpoint.UploadFailed)
+	})
+}
+
+func TestAStoreIsHealthyAfterARestoreThatOutlastsItsCheckpointInterval(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.open().commit("a=1")
+		s = s.crashed()
+		s.options.Checkpoints.Every = time.Second
+		s.SetHook(func(_ context.Context, call faultstore.Call) error {
+			if call.Is(faultstore.Read, "data/") {
+				time.Sleep(2500 * time.Millisecond)
+			}
+			return call.Do()
+		})
+		ok(t, s.open().Health())
+	})
+}

@@ -16,8 +16,8 @@ import (
 type ResourceOptions struct {
 	// Memory is the bytes for the caches and unwritten changes of all the stores together. The default is 256 MiB.
 	Memory int64
-	// Uploads is the number of uploads that may be under way at once. Bases get
-	// at most half of them, so that checkpoints keep moving. The default is 16.
+	// Uploads is the number of uploads that may be under way at once. Bases get at
+	// most half of them, as do savepoints, so that checkpoints keep moving. The default is 16.
 	Uploads int
 }
 
@@ -27,6 +27,8 @@ type Resources struct {
 	options ResourceOptions
 	budget  *statebackend.Budget
 	uploads *semaphore.Weighted
+	// savepointUploads keeps a destination that hangs from taking all of uploads.
+	savepointUploads *semaphore.Weighted
 	// materializations bounds the runs at once; each uploads two files at a time.
 	materializations *semaphore.Weighted
 	opened           atomic.Uint64
@@ -39,6 +41,7 @@ func NewResources(options ResourceOptions) *Resources {
 		options:          options,
 		budget:           statebackend.NewBudget(options.Memory),
 		uploads:          semaphore.NewWeighted(int64(options.Uploads)),
+		savepointUploads: semaphore.NewWeighted(int64(max(1, options.Uploads/2))),
 		materializations: semaphore.NewWeighted(int64(max(1, options.Uploads/4))),
 	}
 }

@@ -205,3 +205,18 @@ func TestLargeOperatorStateStaysOutOfTheHead(t *testing.T) {
 		}
 	})
 }
+
+func TestASavepointThatDoesNotRestoreCostsNoCheckpoint(t *testing.T) {
+	s := onPebble(t)
+	store := s.open()
+	last := store.commit("a=1").ID
+	ok(t, store.Close())
+	s.options.Start = cairn.Start{Savepoint: savepointOf(newSite(t), "a=saved")} // of the other delegate
+	is(t, s.openErr(), cairn.ErrIncompatible)
+
+	s.options.Start = cairn.Start{Checkpoint: &last}
+	store = s.open()
+	store.want("a=1")
+	store.commit()
+	equal(t, "retained checkpoints", len(s.head().Checkpoints), 1)
+}

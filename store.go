@@ -116,8 +116,9 @@ func (s *Store) RunDue() ([]Trigger, error) { return s.task.RunDue() }
 
 // Materialize uploads a base that holds everything up to the last cut, and waits
 // for it. This happens by itself, as Options.Materialize says, so few programs
-// need it. Until a checkpoint has completed on the previous base, or while a
-// savepoint is being written, it gives ErrMaterializationSkipped.
+// need it; if a run is under way, it waits for that one instead. Until a
+// checkpoint has completed on the previous base, or while a savepoint is being
+// written, it gives ErrMaterializationSkipped.
 func (s *Store) Materialize(ctx context.Context) error {
 	if err := s.Err(); err != nil {
 		return err

@@ -47,6 +47,8 @@ type Coordinator struct {
 	stats    Stats
 	// trouble is the latest failure since the last checkpoint that Health should show.
 	trouble error
+	// notRunning is the latest failure for that reason, until its task runs.
+	notRunning *Failure
 }
 
 // plans caches how one checkpoint is shared out, by operator.
@@ -166,6 +168,9 @@ func (c *Coordinator) Connect(task ref.TaskID, attempt ref.Attempt, deliver func
 		var slot int
 		if slot, err = m.start(task, attempt); err == nil {
 			c.links[slot] = deliver
+			if c.notRunning != nil && *c.notRunning.Task == task {
+				c.notRunning = nil
+			}
 		}
 	})
 	return err
@@ -226,7 +231,11 @@ func (c *Coordinator) Stats() Stats {
 func (c *Coordinator) Health() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return cmp.Or(c.machine.err, errors.Join(c.trouble, c.collector.Err()))
+	troubles := []error{c.trouble, c.collector.Err()}
+	if c.notRunning != nil {
+		troubles = append(troubles, c.notRunning)
+	}
+	return cmp.Or(c.machine.err, errors.Join(troubles...))
 }
 
 // Done is closed when the job has failed or been closed.

@@ -43,6 +43,9 @@ func (c *Coordinator) step(event func(m *machine, now time.Time)) {
 	} else if len(out.results) > 0 {
 		c.collector.Wake()
 	}
+	if errors.Is(m.err, ErrFenced) {
+		c.stopCollecting() // even if the job had ended for another cause before
+	}
 	if alive && m.err != nil {
 		c.announceEnd(m.err)
 	}
@@ -63,9 +66,6 @@ func (c *Coordinator) schedule(now time.Time) {
 
 func (c *Coordinator) announceEnd(err error) {
 	close(c.ended)
-	if errors.Is(err, ErrFenced) {
-		c.stopCollecting()
-	}
 	if errors.Is(err, statebackend.ErrClosed) && !errors.Is(err, ErrTooManyFailures) {
 		return
 	}
@@ -105,15 +105,19 @@ func (c *Coordinator) recordSuccess(result Result) {
 	if result.Savepoint == "" || result.Stopped {
 		c.stats.Completed++
 		c.stats.Duration += result.Duration
-		c.stats.Last, c.trouble = &result, nil
+		c.stats.Last, c.trouble, c.notRunning = &result, nil, nil
 	}
 }
 
 func (c *Coordinator) recordFailure(result Result, failure *Failure) {
 	c.stats.Failed[failure.Reason]++
 	counted := failure.Reason.Counted()
-	// These two can recur for ever without reaching the limit, so Health has to show them.
-	if result.Savepoint == "" && (counted || failure.Reason == NotRunning || failure.Reason == UnionStateFinished) {
+	// Two reasons that do not count can recur for ever, so Health has to show them too.
+	switch {
+	case result.Savepoint != "":
+	case failure.Reason == NotRunning:
+		c.notRunning = failure
+	case counted || failure.Reason == UnionStateFinished:
 		c.trouble = failure
 	}
 	if counted || failure.Reason == SavepointFailed {

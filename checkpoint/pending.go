@@ -43,8 +43,12 @@ func (p *Pending) Done() <-chan struct{} { return p.done }
 func (p *Pending) Wait(ctx context.Context) (Result, error) {
 	select {
 	case <-p.done:
-		return p.result, p.err
 	case <-ctx.Done():
+	}
+	select {
+	case <-p.done:
+		return p.result, p.err
+	default:
 		return Result{}, ctx.Err()
 	}
 }

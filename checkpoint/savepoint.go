@@ -30,6 +30,7 @@ var savepointFormat = wire.Format[Manifest]{Magic: "CAIRNSAV", Version: 1}
 // SavepointOptions says how to take a savepoint. The zero value takes a native one and carries on.
 type SavepointOptions struct {
 	// Canonical writes a format that either delegate can restore. It is slower to write and to restore.
+	// The share of a task that has finished is copied as it is stored, so it may need the same delegate.
 	Canonical bool
 	// Stop also completes an ordinary checkpoint at the same cut, after which the job takes no more.
 	Stop bool

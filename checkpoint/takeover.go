@@ -133,7 +133,8 @@ func (o *opening) importSavepoint(ctx context.Context, config Config) error {
 		return fmt.Errorf("copy the savepoint at %s: %w", o.source.Location(), err)
 	}
 	manifest.ID, manifest.Lineage, manifest.SavepointID = o.head.NextCheckpoint, o.head.Lineage, ""
-	o.head = o.head.with(manifest, config.Policy.Retain)
+	// The copy may turn out not to restore, so it pushes no checkpoint out. The job's first one does.
+	o.head = o.head.with(manifest, len(o.head.Checkpoints)+1)
 	o.head.Number++
 	result := commitHead(ctx, config.Storage, &o.head)
 	o.superseded = result.superseded

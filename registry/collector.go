@@ -4,115 +4,81 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
-	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/atomic"
 
-	"github.com/cairn-state/cairn/internal/mailbox"
 	"github.com/cairn-state/cairn/storage"
-)
-
-const (
-	sweepEvery = time.Minute
-	// maxPurges is how many failed savepoints are watched for late uploads.
-	maxPurges = 8
 )
 
 // Collector deletes a registry's garbage in the background, so that no
 // checkpoint waits for a delete. Any goroutine may call it.
 type Collector struct {
 	store storage.Storage
-	wake  mailbox.Signal
+	// These run side by side, so that no savepoint's destination holds up the location's deletes.
+	collecting, purging *chore
+	purges              purges
 	// sweepWanted is set until a sweep has succeeded.
 	sweepWanted atomic.Bool
-	err         atomic.Error
 
 	lock     sync.Locker
 	registry *Registry // guarded by lock
-
-	mu     sync.Mutex
-	purges []purge
-}
-
-type purge struct {
-	store  storage.Storage
-	prefix string
 }
 
 // NewCollector returns a collector for registry, which it uses only under lock.
 func NewCollector(store storage.Storage, registry *Registry, lock sync.Locker) *Collector {
-	return &Collector{store: store, registry: registry, lock: lock, wake: mailbox.NewSignal()}
+	c := &Collector{store: store, registry: registry, lock: lock}
+	c.collecting, c.purging = newChore(c.collect), newChore(c.purges.run)
+	return c
 }
 
 // Run collects until ctx ends: at once, whenever it is woken, and each minute,
 // since a former owner may upload late. Failures are retried with back-off.
 func (c *Collector) Run(ctx context.Context) {
-	sweeps := time.NewTicker(sweepEvery)
-	defer sweeps.Stop()
-	retry := backoff.NewExponentialBackOff()
+	var purging sync.WaitGroup
+	defer purging.Wait()
+	purging.Go(func() { c.purging.repeat(ctx, func() {}) })
 	c.sweepWanted.Store(true)
-	for {
-		wake, again := c.wake, (<-chan time.Time)(nil)
-		if err := c.collect(ctx); err != nil {
-			wake, again = nil, time.After(retry.NextBackOff())
-		} else {
-			retry.Reset()
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-sweeps.C:
-			c.sweepWanted.Store(true)
-		case <-wake:
-		case <-again:
-		}
-	}
+	c.collecting.repeat(ctx, func() { c.sweepWanted.Store(true) })
 }
 
 // Wake tells Run that there may be new garbage. It never blocks.
-func (c *Collector) Wake() { c.wake.Raise() }
+func (c *Collector) Wake() { c.collecting.wake.Raise() }
 
 // RequestSweep makes Run sweep soon. It never blocks.
 func (c *Collector) RequestSweep() {
 	c.sweepWanted.Store(true)
-	c.Wake()
+	c.collecting.wake.Raise()
+	c.purging.wake.Raise()
 }
 
-// Purge deletes the files of an abandoned savepoint, soon and at later sweeps.
-// Nothing else at the destination is touched.
+// Purge deletes the files of an abandoned savepoint, soon and at the sweeps of
+// the next hour. Nothing else at the destination is touched.
 func (c *Collector) Purge(destination storage.Storage, prefix string) {
-	c.mu.Lock()
-	c.purges = append(c.purges[max(0, len(c.purges)-maxPurges+1):], purge{destination, prefix})
-	c.mu.Unlock()
-	c.RequestSweep()
+	c.purges.add(destination, prefix)
+	c.purging.wake.Raise()
 }
 
 // Sweep lists the location, and deletes all garbage before it returns.
 func (c *Collector) Sweep(ctx context.Context) error {
 	c.sweepWanted.Store(true)
-	return c.collect(ctx)
+	return errors.Join(c.collecting.once(ctx), c.purging.once(ctx))
 }
 
 // Err returns why the latest round of deletes failed, or nil if it did not.
-func (c *Collector) Err() error { return c.err.Load() }
+func (c *Collector) Err() error { return errors.Join(c.collecting.err.Load(), c.purging.err.Load()) }
 
 func (c *Collector) collect(ctx context.Context) error {
 	var err error
 	if c.sweepWanted.Swap(false) {
-		if err = errors.Join(c.list(ctx), c.purge(ctx)); err != nil {
+		if err = c.list(ctx); err != nil {
 			c.sweepWanted.Store(true)
 		}
 	}
 	if err = errors.Join(err, c.deleteGarbage(ctx)); err != nil {
-		err = fmt.Errorf("delete unneeded objects: %w", err)
+		return fmt.Errorf("delete unneeded objects: %w", err)
 	}
-	if ctx.Err() == nil {
-		c.err.Store(err)
-	}
-	return err
+	return nil
 }
 
 func (c *Collector) list(ctx context.Context) error {
@@ -137,21 +103,6 @@ func (c *Collector) deleteGarbage(ctx context.Context) error {
 	defer c.lock.Unlock()
 	c.registry.Deleted(garbage...)
 	return nil
-}
-
-func (c *Collector) purge(ctx context.Context) error {
-	c.mu.Lock()
-	purges := slices.Clone(c.purges)
-	c.mu.Unlock()
-	var failures []error
-	for _, p := range purges {
-		names, err := listNames(ctx, p.store, p.prefix)
-		if len(names) > 0 {
-			err = p.store.Delete(ctx, names...)
-		}
-		failures = append(failures, err)
-	}
-	return errors.Join(failures...)
 }
 
 func listNames(ctx context.Context, store storage.Storage, prefix string) ([]string, error) {

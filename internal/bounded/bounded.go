@@ -28,8 +28,8 @@ type Store struct {
 	Inner storage.Storage
 	// Timeout limits one request, from when it leaves the upload pool's queue.
 	Timeout time.Duration
-	// Uploads, if not nil, bounds the creates under way.
-	Uploads  *semaphore.Weighted
+	// Pools bound the creates under way. Each create takes a place in all of them, in order.
+	Pools    []*semaphore.Weighted
 	Counters *Counters
 }
 
@@ -38,11 +38,11 @@ func (s Store) Location() string { return s.Inner.Location() }
 
 // Create implements [storage.Storage].
 func (s Store) Create(ctx context.Context, name string, data io.ReaderAt, size int64) error {
-	if s.Uploads != nil {
-		if err := s.Uploads.Acquire(ctx, 1); err != nil {
+	for _, pool := range s.Pools {
+		if err := pool.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		defer s.Uploads.Release(1)
+		defer pool.Release(1)
 	}
 	err := s.do(ctx, &s.Counters.Creates, func(ctx context.Context) error { return s.Inner.Create(ctx, name, data, size) })
 	if err == nil {

@@ -1,7 +1,7 @@
 // Package space is all the state of one task, as bytes: its catalogue, tables
 // with their TTL, timer queues and operator state. Package state adds types to it.
 //
-// One goroutine, the owner, calls everything but [Space.Stats].
+// One goroutine, the owner, calls everything but [Space.Stats] and [Space.Broken].
 package space
 
 import (
@@ -65,6 +65,7 @@ type Space struct {
 	spare []*Scanner
 
 	expired, fired atomic.Uint64
+	broken         atomic.Error
 }
 
 // New returns the space of a task, holding what config.Restored describes.
@@ -134,6 +135,14 @@ func (s *Space) Snapshot() (ref.Unkeyed, error) {
 // Stats may be called from any goroutine.
 func (s *Space) Stats() Stats { return Stats{Expired: s.expired.Load(), TimersFired: s.fired.Load()} }
 
+// Broken returns the fault that broke the space, or nil. Any goroutine may call it.
+func (s *Space) Broken() error { return s.broken.Load() }
+
+func (s *Space) fail(cause error) {
+	s.err = fmt.Errorf("%w: %w", statebackend.ErrBroken, cause)
+	s.broken.Store(s.err)
+}
+
 // Close stops the wake timers. Every later call gives statebackend.ErrClosed.
 func (s *Space) Close() {
 	s.err = statebackend.ErrClosed
@@ -151,7 +160,7 @@ func (s *Space) Together(change func() error) error {
 	before, err := s.writes, errPanicked
 	defer func() {
 		if err != nil && s.writes != before && s.err == nil {
-			s.err = fmt.Errorf("%w: a change of several keys stopped half way: %w", statebackend.ErrBroken, err)
+			s.fail(fmt.Errorf("a change of several keys stopped half way: %w", err))
 		}
 	}()
 	err = change()

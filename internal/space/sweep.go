@@ -64,7 +64,7 @@ func (s *Space) wrote() error {
 	}
 	if err := s.sweep(sweepPerWrites); err != nil {
 		// The write has been made, and its caller is about to hear otherwise.
-		s.err = fmt.Errorf("%w: %w", statebackend.ErrBroken, err)
+		s.fail(err)
 	}
 	return s.err
 }

@@ -2,7 +2,6 @@ package task
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 
 	"github.com/cairn-state/cairn/checkpoint"
@@ -11,32 +10,6 @@ import (
 
 // maxWaitingTriggers is as many as a coordinator has in flight; older ones have ended.
 const maxWaitingTriggers = 64
-
-// Hooks lets a sink or a runner take part in the task's checkpoints. Any may be nil.
-type Hooks struct {
-	// Cut runs on the owner's goroutine just before a cut, and may still write state.
-	// The cut is acknowledged only after wait, if not nil, has returned nil on another goroutine.
-	Cut func(trigger checkpoint.Trigger, final bool) (wait func(context.Context) error, err error)
-	// Completed hears of completed checkpoints, on any goroutine. It must not block.
-	Completed func(ref.CheckpointID)
-	// Health adds to the task's, on any goroutine. It must not block.
-	Health func() error
-	// Close runs once, after every wait has returned.
-	Close func()
-}
-
-// Attach adds hooks for the rest of the task's life.
-func (t *Task) Attach(hooks Hooks) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.hooks = append(t.hooks, hooks)
-}
-
-func (t *Task) attached() []Hooks {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.hooks
-}
 
 // Receive takes a command from the coordinator. It never blocks on the owner or calls Send.
 func (t *Task) Receive(command checkpoint.Command) {
@@ -55,8 +28,8 @@ func (t *Task) Receive(command checkpoint.Command) {
 	case command.Aborted != nil:
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if cancel := t.cancels[*command.Aborted]; cancel != nil {
-			cancel()
+		if c := t.inFlight[*command.Aborted]; c != nil {
+			c.cancel()
 		}
 	case command.Halt != nil && command.Halt.Attempt == t.config.Assignment.Attempt:
 		t.halt(cmp.Or(command.Halt.Cause.Err(), checkpoint.ErrStaleAttempt))
@@ -117,10 +90,4 @@ func (t *Task) CutWaiting() (cut []checkpoint.Trigger, err error) {
 		}
 	}
 	return cut, err
-}
-
-func (t *Task) finalReport() *checkpoint.Report {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.final
 }

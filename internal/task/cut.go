@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/cairn-state/cairn/changelog"
@@ -26,6 +28,10 @@ type cut struct {
 	// saving is the copy for a savepoint, and putSaved stores a further file of it.
 	saving   *savepoint.Savepoint
 	putSaved objects.PutFunc
+
+	// cancel gives the cut up, and reported is closed once the coordinator has been told how it ended.
+	cancel   context.CancelFunc
+	reported chan struct{}
 }
 
 // Cut captures the state for a trigger, and reports it once it is stored.
@@ -35,28 +41,48 @@ func (t *Task) Cut(trigger checkpoint.Trigger) error {
 	if !t.admit(trigger) {
 		return t.Err()
 	}
-	ctx, cancel := context.WithTimeout(t.life, trigger.Timeout)
 	c, err := t.capture(trigger, false)
-	if err == nil && trigger.Savepoint != nil {
-		err = t.startSavepoint(ctx, trigger.Savepoint, c)
-	}
 	if err != nil {
-		cancel()
 		t.decline(trigger.ID, t.holder.Holdings(), checkpoint.TaskFailed, err)
 		return err
 	}
+	ctx, cancel := context.WithTimeout(t.life, trigger.Timeout)
+	if trigger.Savepoint != nil {
+		if err := t.startSavepoint(ctx, trigger.Savepoint, c); err != nil {
+			cancel()
+			t.decline(trigger.ID, c.holdings, checkpoint.SavepointFailed, err)
+			return t.Err() // a bad destination is for whoever asked to hear of, and must not end the task
+		}
+	}
 
+	c.cancel, c.reported = cancel, make(chan struct{})
 	t.mu.Lock()
-	t.cancels[trigger.ID] = cancel
+	t.inFlight[trigger.ID] = c
 	t.mu.Unlock()
-	t.background.Go(func() {
+	go func() {
+		defer close(c.reported)
 		defer cancel()
 		t.acknowledge(ctx, trigger, c)
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		delete(t.cancels, trigger.ID)
-	})
+		delete(t.inFlight, trigger.ID)
+	}()
 	t.LastPause.Store(time.Since(started))
+	return nil
+}
+
+// awaitReports waits until every cut so far has been reported. Only the owner may call it.
+func (t *Task) awaitReports(ctx context.Context) error {
+	t.mu.Lock()
+	cuts := slices.Collect(maps.Values(t.inFlight))
+	t.mu.Unlock()
+	for _, c := range cuts {
+		select {
+		case <-c.reported:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	return nil
 }
 
@@ -207,38 +233,4 @@ func (t *Task) decline(id ref.CheckpointID, holdings registry.Holdings, reason c
 	report := t.report(checkpoint.Decline, id)
 	report.Holdings, report.Reason, report.Cause = &holdings, reason, checkpoint.CauseOf(cause)
 	t.config.Send(report)
-}
-
-// Finish stores the task's last state, which stands for it in every checkpoint
-// that it has not cut. Later writes are in none. After an error it may be called again.
-func (t *Task) Finish(ctx context.Context) error {
-	if final := t.finalReport(); final != nil {
-		t.config.Send(*final)
-		return nil
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(t.life, cancel)()
-
-	// The state belongs to no one checkpoint; nextCut is the first that can include it.
-	c, err := t.capture(checkpoint.Trigger{ID: t.nextCut, Epoch: t.config.Assignment.Attempt.Epoch}, true)
-	if err != nil {
-		return err
-	}
-	report := t.report(checkpoint.Finish, t.nextCut)
-	report.Holdings = &c.holdings
-	if err = c.awaitHooks(ctx); err == nil {
-		report.State, err = t.store(ctx, c)
-	}
-	if err != nil {
-		return errors.Join(err, t.Err())
-	}
-	// This is the attempt's last report, so nothing that it holds or names is ever released.
-	t.Materializer.Stop()
-	t.background.Wait()
-	t.mu.Lock()
-	t.final = &report
-	t.mu.Unlock()
-	t.config.Send(report)
-	return nil
 }

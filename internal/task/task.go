@@ -68,8 +68,6 @@ type Task struct {
 	// life ends, with the reason as its cause, when the task is halted or closed.
 	life context.Context
 	end  context.CancelCauseFunc
-	// background counts the cuts that have not been reported yet.
-	background sync.WaitGroup
 
 	// These belong to the owner.
 	nextCut ref.CheckpointID
@@ -78,9 +76,9 @@ type Task struct {
 
 	mu       sync.Mutex
 	triggers []checkpoint.Trigger
-	// cancels has the way to give up each cut in flight.
-	cancels map[ref.CheckpointID]context.CancelFunc
-	hooks   []Hooks
+	// inFlight has the cuts that have not been reported yet.
+	inFlight map[ref.CheckpointID]*cut
+	hooks    []Hooks
 	// completed is the latest checkpoint known to have completed.
 	completed *ref.CheckpointID
 	// final is the report of a finished task.
@@ -95,7 +93,7 @@ func Open(ctx context.Context, config Config) (*Task, error) {
 		config:    config,
 		holder:    registry.NewHolder(config.Storage, a.Attempt, a.State.Objects()),
 		nextCut:   a.FirstCut,
-		cancels:   map[ref.CheckpointID]context.CancelFunc{},
+		inFlight:  map[ref.CheckpointID]*cut{},
 		completed: a.Restored,
 	}
 	if err := t.restore(ctx); err != nil {
@@ -154,7 +152,7 @@ func (t *Task) materialized(result materializer.Result) {
 
 // Err returns why the task can take no more cuts, or nil if it can.
 func (t *Task) Err() error {
-	return cmp.Or(context.Cause(t.life), t.Keyed.Backend.Err(), t.Materializer.Err())
+	return cmp.Or(context.Cause(t.life), t.Keyed.Backend.Err(), t.Space.Broken(), t.Materializer.Err())
 }
 
 // Health returns Err, or else whatever is failing in the background.
@@ -182,7 +180,7 @@ func (t *Task) Close() error {
 	}
 	t.closed = true
 	t.halt(statebackend.ErrClosed)
-	t.background.Wait()
+	_ = t.awaitReports(context.Background()) // only its context could fail it
 	for _, h := range t.attached() {
 		if h.Close != nil {
 			h.Close()
