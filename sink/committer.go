@@ -210,7 +210,7 @@ func (d *driver[R]) run(ctx context.Context) error {
 
 // judge returns an error if trying again is of no use.
 func (d *driver[R]) judge(err error, started time.Time) error {
-	if _, permanent := errors.AsType[*backoff.PermanentError](err); permanent || errors.Is(err, cairn.ErrFenced) {
+	if _, permanent := errors.AsType[*backoff.PermanentError](err); permanent || errors.Is(err, cairn.ErrFenced) || errors.Is(err, cairn.ErrNewerFormat) {
 		return err
 	}
 	// Until a checkpoint has completed, a writer may still be restoring, for any length of time.

@@ -46,6 +46,7 @@ func (i Instant) String() string { return fmt.Sprintf("%s-%010d-%010d", i.Stream
 // Identity says which commit a target is given.
 type Identity struct {
 	// ID is the same whenever this output is committed again, and differs for any other.
+	// It has letters, digits and '-' only, and at most 128 of them.
 	ID      string
 	Instant Instant
 	// Inherited marks output that was pending in the savepoint or older checkpoint
@@ -68,7 +69,8 @@ type Commit[R any] struct {
 // writers and its committer. Name and Codec are required, and for a committer Commit.
 //
 // A committer calls Open, Commit and Tidy one at a time, on a goroutine of its
-// own. Each must return when its context ends, and is tried again if it fails.
+// own. Each must return when its context ends, and is tried again if it fails,
+// except that Open and Commit end the committer with cairn.ErrFenced or cairn.ErrNewerFormat.
 type Config[R any] struct {
 	// Name tells the sinks of one operator apart. It finds the pending output at a restore, so it must not change.
 	Name  string

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/sink"
+	"github.com/cairn-state/cairn/statebackend/memory"
+	"github.com/cairn-state/cairn/storage"
 )
 
 func check(err error) {
@@ -46,6 +49,42 @@ func ExampleAttach() {
 		fmt.Println(rows)
 	}
 	// Output: [disk full]
+}
+
+// In a job of many tasks each has a writer, and one has the committer.
+func ExampleNewCommitter() {
+	ctx := context.Background()
+	options := cairn.Options{Storage: storage.NewMemory(), Delegate: memory.New()}
+	job, err := cairn.OpenJob(ctx, options, cairn.JobOptions{Operators: []cairn.Operator{{Name: "work", Parallelism: 2, Source: true}}})
+	check(err)
+	defer job.Close()
+	config := sink.Config[int]{Name: "numbers", Codec: codec.Int, Commit: func(_ context.Context, commit sink.Commit[int]) error {
+		fmt.Println(slices.Sorted(slices.Values(commit.Results)))
+		return nil
+	}}
+
+	var stores []*cairn.Store
+	var writers sink.Local
+	for i := range 2 {
+		store, err := job.OpenTask(ctx, cairn.TaskID{Operator: "work", Index: i})
+		check(err)
+		defer store.Close()
+		writer, err := sink.NewWriter(store, config)
+		check(err)
+		writers.Serve(i, writer.Answer)
+		check(writer.Add(10 + i))
+		stores = append(stores, store)
+	}
+	committer, err := sink.NewCommitter(stores[1], config, writers.Ask)
+	check(err)
+
+	for _, store := range stores {
+		check(store.Finish(ctx))
+	}
+	last, err := job.Checkpoint()
+	check(err)
+	check(committer.Drain(ctx, last))
+	// Output: [10 11]
 }
 
 // An engine with writers in other processes carries the messages as bytes.

@@ -120,10 +120,14 @@ func (d *driver[R]) sendReceipts(ctx context.Context) {
 	_, _ = d.askAll(ctx, writers)
 }
 
+// commitID must never change: targets have stored it.
+func commitID(commit twophase.Commit) string {
+	return fmt.Sprintf("%s-%016x", Instant(commit.Instant), xxh3.HashString(fmt.Sprint(commit.Attempts)))
+}
+
 func (d *driver[R]) commit(ctx context.Context, next twophase.Commit) error {
 	commit := Commit[R]{Results: make([]R, len(next.Results)), Identity: Identity{
-		ID:      fmt.Sprintf("%s-%016x", Instant(next.Instant), xxh3.HashString(fmt.Sprint(next.Attempts))),
-		Instant: Instant(next.Instant), Inherited: next.Instant.Stream != d.machine.Stream, Owner: d.machine.Epoch,
+		ID: commitID(next), Instant: Instant(next.Instant), Inherited: next.Instant.Stream != d.machine.Stream, Owner: d.machine.Epoch,
 	}}
 	for i, encoded := range next.Results {
 		var err error

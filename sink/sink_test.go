@@ -168,6 +168,17 @@ func TestOnlyRestoredOutputMayBeSkippedAndOnlyOnRequest(t *testing.T) {
 	}
 }
 
+func TestATargetOfALaterReleaseIsNotTriedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		config, calls := (&ledger{}).config(), 0
+		config.Open = func(context.Context, sink.Instant) error { calls++; return cairn.ErrNewerFormat }
+		_, err := sink.Attach(t.Context(), open(t, sinktest.Options()), config)
+		if wantError(t, err, cairn.ErrNewerFormat); calls != 1 {
+			t.Fatalf("it was tried %d times", calls)
+		}
+	})
+}
+
 func TestAFencedOwnerLeavesTheTargetAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		target, options, fault := &ledger{}, sinktest.Options(), atomic.NewError(faultstore.ErrInjected)

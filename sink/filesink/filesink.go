@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/bounded"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/sink/timeline"
@@ -56,7 +55,7 @@ func newTarget(config Config) (*target, error) {
 
 func (t *target) sinkConfig() sink.Config[file] {
 	return sink.Config[file]{
-		Name: cmp.Or(t.Name, "files"), Codec: codec.JSON[file](), Policy: t.Policy,
+		Name: cmp.Or(t.Name, "files"), Codec: fileCodec, Policy: t.Policy,
 		Open: t.timeline.TakeOver, Commit: t.commit, Tidy: t.tidy,
 	}
 }

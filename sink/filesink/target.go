@@ -2,50 +2,19 @@ package filesink
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn-state/cairn/internal/objects"
-	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/sink/timeline"
 	"github.com/cairn-state/cairn/storage"
 )
 
-const (
-	timelinePrefix = "_cairn/timeline"
-	stagingPrefix  = "_cairn/staged/"
-	copiesAtOnce   = 8
-)
-
-// file is a writer's result.
-type file struct {
-	// Name is unique within the epoch.
-	Name     string `json:"name"`
-	Size     int64  `json:"size"`
-	Checksum uint64 `json:"checksum"`
-}
-
-func stagingDir(instant sink.Instant) string {
-	return fmt.Sprintf("%s%s/%010d-%010d/", stagingPrefix, instant.Stream, instant.Epoch, instant.Number)
-}
-
-// stagedUnder returns the instant of one of a stream's staged files.
-func stagedUnder(stream, name string) (sink.Instant, bool) {
-	instant := sink.Instant{Stream: stream}
-	_, err := fmt.Sscanf(path.Base(path.Dir(name)), "%d-%d", &instant.Epoch, &instant.Number)
-	return instant, err == nil && strings.HasPrefix(name, stagingDir(instant))
-}
-
-func (f file) staged(instant sink.Instant) ref.Object {
-	return ref.Object{Name: stagingDir(instant) + f.Name, Size: f.Size, Checksum: f.Checksum}
-}
+const copiesAtOnce = 8
 
 // target is the committer's half. Completing an instant commits its files. Each is
 // then copied to its visible name, and only after that is the staged file removed.
@@ -68,7 +37,7 @@ func (t *target) commit(ctx context.Context, commit sink.Commit[file]) error {
 			return err
 		}
 	}
-	metadata, err := json.Marshal(commit.Results)
+	metadata, err := encodeFiles(commit.Results...)
 	if err != nil {
 		return err
 	}
@@ -176,11 +145,11 @@ func (t *target) removeLeftovers(ctx context.Context, instant sink.Instant, name
 	case timeline.Cancelled, timeline.Trimmed:
 	case timeline.Completed:
 		// A job that started from a savepoint may have completed it, and not got any further.
-		var files []file
-		if err = json.Unmarshal(entry.Metadata, &files); err == nil {
-			files, err = t.stillStaged(ctx, instant, files)
+		files, err := decodeFiles(entry.Metadata)
+		if err != nil {
+			return fmt.Errorf("read the files of instant %s: %w", instant, err)
 		}
-		if err == nil {
+		if files, err = t.stillStaged(ctx, instant, files); err == nil {
 			err = t.publish(ctx, instant, files)
 		}
 		if err != nil {

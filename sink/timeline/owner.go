@@ -10,12 +10,20 @@ import (
 )
 
 // TakeOver makes own.Epoch the owner of own.Stream. It lets the writers of that
-// epoch begin; every later call for a lower epoch gives cairn.ErrFenced.
+// epoch begin; every later call for a lower epoch gives cairn.ErrFenced. It
+// gives cairn.ErrNewerFormat if the last owner was a later release of Cairn.
 func (t *Timeline) TakeOver(ctx context.Context, own sink.Instant) error {
-	if _, err := t.listAs(ctx, own.Stream, own.Epoch); err != nil {
+	v, err := t.listAs(ctx, own.Stream, own.Epoch)
+	if err != nil {
 		return err
 	}
-	return t.create(ctx, record{sink.Instant{Stream: own.Stream, Epoch: own.Epoch}, ownerKind}, body{})
+	// Most records are known by their names alone, so the owner's version stands for them all.
+	if last := ownerRecord(own.Stream, v.owner); v.present[last] {
+		if _, err := t.read(ctx, last); err != nil {
+			return err
+		}
+	}
+	return t.create(ctx, ownerRecord(own.Stream, own.Epoch), body{})
 }
 
 // Complete is a commit's one atomic step. It returns nil if the instant is

@@ -56,6 +56,10 @@ func (t *Timeline) parse(stream, name string) (r record, ok bool) {
 	return r, err == nil && t.name(r) == name
 }
 
+func ownerRecord(stream string, epoch ref.Epoch) record {
+	return record{sink.Instant{Stream: stream, Epoch: epoch}, ownerKind}
+}
+
 // create stores a record, unless its name is taken.
 func (t *Timeline) create(ctx context.Context, r record, content body) error {
 	data, err := recordFormat.Encode(&content)
@@ -77,7 +81,9 @@ func (t *Timeline) read(ctx context.Context, r record) (content body, err error)
 	if err = errors.Join(err, reader.Close()); err != nil {
 		return body{}, err
 	}
-	if err = recordFormat.Decode(data, &content); err != nil && !errors.Is(err, ref.ErrNewerFormat) {
+	if err = recordFormat.Decode(data, &content); errors.Is(err, ref.ErrNewerFormat) {
+		err = fmt.Errorf("%s: %w", t.name(r), err)
+	} else if err != nil {
 		err = &ref.DamageError{Object: t.name(r), Err: err}
 	}
 	return content, err

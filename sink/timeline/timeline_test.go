@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/internal/faultstore"
 	"github.com/cairn-state/cairn/internal/sinktest"
+	"github.com/cairn-state/cairn/internal/wire/wiretest"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/storage"
@@ -211,13 +212,31 @@ func TestADamagedOutcomeIsNoCancellation(t *testing.T) {
 	}
 }
 
+func TestReleasedRecordsReadBack(t *testing.T) {
+	wiretest.Frozen(t, recordFormat, "434149524e544d4c0001a0f576b497d0a558c0", body{})
+	wiretest.Frozen(t, recordFormat, "434149524e544d4c0001a201626964024566696c65739c5c4bd93b7f7d69", body{CommitID: "id", Metadata: []byte("files")})
+}
+
+func TestATimelineOfALaterReleaseIsRefused(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	empty, err := recordFormat.Encode(&body{})
+	must(t, err)
+	newer := wiretest.Newer(empty)
+	for _, r := range []record{{at(1, 2), outcomeKind}, ownerRecord("s", 2)} {
+		must(t, f.faults.Create(ctx, f.name(r), bytes.NewReader(newer), int64(len(newer))))
+	}
+	_, err = f.Get(ctx, at(1, 2))
+	f.refused(err, cairn.ErrNewerFormat)
+	f.refused(f.TakeOver(ctx, at(3, 2)), cairn.ErrNewerFormat)
+}
+
 func FuzzRecord(f *testing.F) {
 	completed, err := recordFormat.Encode(&body{CommitID: "id"})
 	must(f, err)
-	f.Add("0000000001-0000000002.outcome", completed)
+	f.Add("0000000001-0000000002.outcome", wiretest.Unsealed(completed))
 	f.Add("1-2.floor", []byte{})
 	f.Fuzz(func(t *testing.T, name string, content []byte) {
-		line := newFixture(t)
+		line, content := newFixture(t), wiretest.Seal(content)
 		if line.faults.Create(t.Context(), line.directory("s")+name, bytes.NewReader(content), int64(len(content))) != nil {
 			return
 		}
