@@ -247,6 +247,31 @@ func TestAJobThatIsFencedAfterItHasFailedStopsSweeping(t *testing.T) {
 	})
 }
 
+func TestADeclineBecauseOfATakeoverEndsTheJobOnlyIfThereWasOne(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		former := s.open()
+		former.commit("a=1")
+		// A sink declines every cut like this once a later epoch has opened its target.
+		former.Attach(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) {
+			return func(context.Context) error { return cairn.ErrFenced }, nil
+		}})
+		decline := func() {
+			_, err := former.begin("a=stale").Wait(t.Context())
+			is(t, err, cairn.ErrFenced)
+			synctest.Wait()
+		}
+		decline()
+		ok(t, former.Job().Err())
+
+		successor := s.rival().open()
+		decline()
+		is(t, former.Job().Err(), cairn.ErrFenced)
+		ok(t, former.Close())
+		successor.commit("b=1")
+		s.rival().wantRestored("a=1", "b=1")
+	})
+}
+
 func TestAFormerOwnersSweepSparesItsSuccessorsObjects(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		former := s.open()

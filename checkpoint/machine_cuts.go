@@ -145,6 +145,10 @@ func (m *machine) receive(report Report, now time.Time) error {
 		if awaited {
 			m.abort(c, &Failure{Reason: report.Reason, Task: &report.Task, Err: report.Cause.Err()}, now)
 		}
+		// A sink can be the first to meet a successor, and then no cut gets as far as a commit. A record finds out.
+		if errors.Is(report.Cause.Err(), ErrFenced) && m.writing == nil && m.err == nil {
+			m.write(m.head)
+		}
 	case Finish:
 		m.finish(slot, report, now)
 	case Close:
