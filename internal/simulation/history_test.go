@@ -75,6 +75,19 @@ func newHistory(r *run, in *input) *history {
 	return &history{run: r, input: in, cuts: map[cutName]places{}, finals: map[ref.Epoch]places{}, lineages: []*lineage{{}}}
 }
 
+// fork returns a copy, for another future than h's.
+func (h *history) fork() *history {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	fork := &history{run: h.run, input: h.input, cuts: maps.Clone(h.cuts), finals: maps.Clone(h.finals), rewinds: h.rewinds, savepoints: slices.Clone(h.savepoints)}
+	for _, l := range h.lineages {
+		copied := *l
+		copied.acknowledged, copied.restored = slices.Clone(l.acknowledged), slices.Clone(l.restored)
+		fork.lineages = append(fork.lineages, &copied)
+	}
+	return fork
+}
+
 func (h *history) cut(trigger cairn.Trigger, final bool, at places) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -96,9 +109,9 @@ func merged(a, b places) places {
 // placesAt needs h.mu.
 func (h *history) placesAt(name cutName) places { return merged(h.finals[name.epoch], h.cuts[name]) }
 
-// ended takes the result of a cut of the job that owner is a task of.
-func (h *history) ended(owner cairn.Info, result cairn.Result, err error) {
-	name := cutName{owner.Attempt.Epoch, result.ID}
+// ended takes the result of a cut, as its owner's listener heard it.
+func (h *history) ended(epoch ref.Epoch, in ref.Lineage, result cairn.Result, err error) {
+	name := cutName{epoch, result.ID}
 	if failure, failed := errors.AsType[*cairn.Failure](err); failed {
 		h.note("cut failed: "+failure.Reason.String(), name, err)
 		return
@@ -113,7 +126,7 @@ func (h *history) ended(owner cairn.Info, result cairn.Result, err error) {
 		return
 	}
 	h.note("checkpoint completed", name)
-	l := h.lineages[h.indexOf(owner.Lineage)]
+	l := h.lineages[h.indexOf(in)]
 	l.acknowledged = append(l.acknowledged, name)
 	for _, restore := range l.restored {
 		if restore.epoch > name.epoch && restore.id < name.id {

@@ -21,7 +21,9 @@ type standalone struct {
 // openStandalone opens a store on the lineage that is wanted, and checks what it restores.
 func openStandalone(ctx context.Context, h *history, a *access, options cairn.Options, ballast int) (*standalone, error) {
 	s, asked := &standalone{access: a, history: h}, h.wanted()
-	options.Listener.CheckpointEnded = func(result cairn.Result, err error) { h.ended(s.Info(), result, err) }
+	options.Listener.CheckpointEnded = func(result cairn.Result, err error) {
+		h.ended(s.Info().Attempt.Epoch, s.Info().Lineage, result, err)
+	}
 	options, err := a.options(ctx, options, asked)
 	if err == nil {
 		s.Store, err = cairn.Open(ctx, options)
