@@ -21,6 +21,8 @@
 //
 // Two keys are the same key when their bytes are equal, so a key's codec must
 // always encode one key in one way.
+//
+// A codec made from a nil codec or function is nil, and a declaration refuses it.
 package codec
 
 // Codec encodes and decodes values of one type. Several goroutines may use it at once.
@@ -50,6 +52,9 @@ func PreservesOrder[T any](c Codec[T]) bool {
 // New makes a codec of the given name from two functions, which follow the rules
 // of the [Codec] methods.
 func New[T any](name string, appendValue func(dst []byte, value T) ([]byte, error), decode func(data []byte) (T, error)) Codec[T] {
+	if appendValue == nil || decode == nil {
+		return nil
+	}
 	return &funcs[T]{name: name, appendValue: appendValue, decode: decode}
 }
 

@@ -142,7 +142,11 @@ func TestUpgradeReadsEveryVersion(t *testing.T) {
 		}
 		return uint64(n), nil
 	})
-	third := codec.Upgrade(second, codec.String, func(n uint64) (string, error) { return strconv.FormatUint(n, 10), nil }).(codec.Versioned[string])
+	third := codec.Upgrade(second, codec.String, func(n uint64) (string, error) { return strconv.FormatUint(n, 10), nil }).(interface {
+		codec.Codec[string]
+		Versions() []string
+		DecodeVersion(version int, data []byte) (string, error)
+	})
 	if got := strings.Join(third.Versions(), " "); got != "int8 uint64 string" {
 		t.Errorf("the versions are %s", got)
 	}

@@ -33,7 +33,8 @@ func ExampleUpgrade() {
 		return Total{Cents: cents, Currency: "USD"}, nil
 	})
 
-	old, _ := codec.Int64.Append(nil, 250)
-	fmt.Println(totals.(codec.Versioned[Total]).DecodeVersion(0, old))
-	// Output: {250 USD} <nil>
+	// Declare the state with totals from now on. It reads both encodings, and writes the last.
+	data, err := totals.Append(nil, Total{Cents: 250, Currency: "EUR"})
+	fmt.Println(string(data), err)
+	// Output: {"Cents":250,"Currency":"EUR"} <nil>
 }

@@ -21,6 +21,9 @@ type Pair[A, B any] struct {
 // with zeros; each is followed by the number of its bytes that count, or by 9
 // if it is not the last.
 func PairOf[A, B any](first Codec[A], second Codec[B]) Codec[Pair[A, B]] {
+	if first == nil || second == nil {
+		return nil
+	}
 	return &pair[A, B]{first: first, second: second, firstSize: fixedSizes[first.Name()]}
 }
 

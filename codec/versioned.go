@@ -6,27 +6,20 @@ import (
 	"strings"
 )
 
-// Versioned is a codec that also reads what earlier codecs wrote. [Upgrade] makes one.
-//
-// A state stores the version with each value, so a Versioned codec has to be
-// the state's value codec itself: it cannot be a key's codec or part of a pair.
-type Versioned[T any] interface {
-	// Codec writes and reads the last version.
-	Codec[T]
-	// Versions returns the names of the encodings, oldest first.
-	Versions() []string
-	// DecodeVersion reads the encoding that has the given index in Versions.
-	DecodeVersion(version int, data []byte) (T, error)
-}
-
 // Upgrade returns a codec that writes with next, and reads the values of old by
 // way of migrate. Old is the codec that the state had until now, and may itself
 // come from Upgrade; a state can have 64 versions.
 //
 // Values migrate each time that they are read, and stay in their old version
 // until they are written. So keep the whole chain for as long as the state exists.
+//
+// A state stores the version with each value, so the result has to be the state's
+// value codec itself: it cannot be a key's codec or part of a pair.
 func Upgrade[Old, New any](old Codec[Old], next Codec[New], migrate func(Old) (New, error)) Codec[New] {
-	earlier, ok := old.(Versioned[Old])
+	if old == nil || next == nil || migrate == nil {
+		return nil
+	}
+	earlier, ok := old.(*upgraded[Old])
 	if !ok {
 		earlier = &upgraded[Old]{Codec: old, versions: []string{old.Name()}}
 	}
@@ -43,6 +36,7 @@ func Upgrade[Old, New any](old Codec[Old], next Codec[New], migrate func(Old) (N
 	}
 }
 
+// upgraded has two more methods, which package state looks for.
 type upgraded[T any] struct {
 	Codec[T]
 	versions      []string

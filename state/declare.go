@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/cairn-state/cairn/internal/catalog"
@@ -10,7 +11,7 @@ import (
 	"github.com/cairn-state/cairn/internal/space"
 )
 
-// Handle is what states are declared on: a *cairn.Store.
+// Handle is what states are declared on: a *cairn.Store, or an operator from package offline.
 type Handle = space.Handle
 
 var (
@@ -22,13 +23,13 @@ var (
 	ErrUnordered = errors.New("the codec does not preserve order")
 
 	errNoStore = errors.New("no store was given")
-	errNoCodec = errors.New("a codec is nil or has no name")
+	errNoCodec = errors.New("a codec is nil, has no name, or was made from a nil codec or function")
 	errNoFunc  = errors.New("a function that it needs is nil")
 )
 
 // Option adjusts the declaration of a keyed state. [TTL] is one.
 type Option interface {
-	apply(description *catalog.State)
+	apply(description *catalog.State) error
 }
 
 // TTL is the [Option] that makes entries expire: each value, each element of a
@@ -50,11 +51,18 @@ type TTL struct {
 	EventTime bool
 }
 
-func (t TTL) apply(description *catalog.State) {
+func (t TTL) apply(description *catalog.State) error {
+	if t.After < time.Millisecond {
+		return fmt.Errorf("TTL.After is %v, but must be at least a millisecond; for no TTL, leave the option out", t.After)
+	}
+	if description.TTL != (catalog.TTL{}) {
+		return errors.New("it was given more than one TTL")
+	}
 	description.TTL = catalog.TTL{Millis: t.After.Milliseconds(), Clock: layout.ProcessingTime, RefreshOnRead: t.RefreshOnRead}
 	if t.EventTime {
 		description.TTL.Clock = layout.EventTime
 	}
+	return nil
 }
 
 // Info describes one state of a store.
@@ -70,7 +78,7 @@ type Info struct {
 
 // Describe lists the states of a store, sorted by name.
 func Describe(store Handle) []Info {
-	s := space.Of(store)
+	s := spaceOf(store)
 	if s == nil {
 		return nil
 	}
@@ -85,7 +93,7 @@ func Describe(store Handle) []Info {
 // any kind. It takes time in proportion to the state's size, and does nothing if
 // there is no such state. In a job, every task of the operator must drop it.
 func Drop(store Handle, name string) error {
-	s := space.Of(store)
+	s := spaceOf(store)
 	if s == nil {
 		return named(name, errNoStore)
 	}
@@ -94,7 +102,7 @@ func Drop(store Handle, name string) error {
 
 // Watermark returns the store's event time, or false if it has never been advanced.
 func Watermark(store Handle) (at int64, known bool) {
-	if s := space.Of(store); s != nil {
+	if s := spaceOf(store); s != nil {
 		return s.Watermark()
 	}
 	return 0, false
@@ -107,17 +115,25 @@ func Watermark(store Handle) (at int64, known bool) {
 // past a pending timer of any declared set of event timers, so that no state
 // expires before an earlier timer has read it.
 func AdvanceWatermark(store Handle, to int64) error {
-	s := space.Of(store)
+	s := spaceOf(store)
 	if s == nil {
 		return errNoStore
 	}
 	return s.AdvanceWatermark(to)
 }
 
+// spaceOf returns nil for a nil store, such as that of a failed Open.
+func spaceOf(store Handle) *space.Space {
+	if v := reflect.ValueOf(store); v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil
+	}
+	return space.Of(store)
+}
+
 // declare enters a description with one of the space's methods, unless one of
 // the problems met in drawing it up is not nil.
 func declare[T any](store Handle, description catalog.State, enter func(*space.Space, catalog.State) (*T, error), problems ...error) (*T, error) {
-	s := space.Of(store)
+	s := spaceOf(store)
 	if s == nil {
 		return nil, named(description.Name, errNoStore)
 	}

@@ -29,16 +29,16 @@ type keyed[K, V any] struct {
 
 func (s *keyed[K, V]) declare(store Handle, description catalog.State, keys codec.Codec[K], values codec.Codec[V], options []Option) (err error) {
 	s.buffer = make([]byte, 0, keyBufferSize)
-	var keysErr, valuesErr error
+	var keysErr, valuesErr, optionErr error
 	s.keys, keysErr = newKeyCodec(keys)
 	s.values, valuesErr = newValueCodec(values)
 	description.Key, description.Namespace, description.Values = s.keys.keyName, s.keys.spaceName, s.values.names
 	for _, option := range options {
-		if option != nil {
-			option.apply(&description)
+		if option != nil && optionErr == nil {
+			optionErr = option.apply(&description)
 		}
 	}
-	s.table, err = declare(store, description, (*space.Space).Table, keysErr, valuesErr)
+	s.table, err = declare(store, description, (*space.Space).Table, keysErr, valuesErr, optionErr)
 	return err
 }
 

@@ -86,8 +86,8 @@ func keyCodecName[K any](c codec.Codec[K]) (string, error) {
 	if c == nil || c.Name() == "" {
 		return "", errNoCodec
 	}
-	if _, versioned := c.(codec.Versioned[K]); versioned {
-		return "", errors.New("only values can have a versioned codec, since a key is found by its bytes")
+	if _, upgraded := c.(versioned[K]); upgraded {
+		return "", errors.New("only values can have a versioned codec, from codec.Upgrade, since a key is found by its bytes")
 	}
 	return c.Name(), nil
 }

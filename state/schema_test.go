@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/state"
 )
@@ -58,6 +59,12 @@ func TestADeclarationThatMakesNoSenseIsRefused(t *testing.T) {
 		"function":    errorOf(state.NewReducing(r.Store, "a", codec.String, codec.Int64, nil)),
 		"millisecond": errorOf(state.NewValue(r.Store, "a", codec.String, codec.Int64, state.TTL{After: time.Microsecond})),
 		"TTL":         errorOf(state.NewValue(r.Store, "a", codec.String, codec.Int64, state.TTL{})),
+		"60ns":        errorOf(state.NewValue(r.Store, "a", codec.String, codec.Int64, state.TTL{After: 60})),
+		"than one":    errorOf(state.NewValue(r.Store, "a", codec.String, codec.Int64, hour, hour)),
+		"was given":   errorOf(state.NewValue((*cairn.Store)(nil), "a", codec.String, codec.Int64)),
+		"a nil codec": errorOf(state.NewCell(r.Store, "a", codec.PairOf[int, string](nil, codec.String))),
+		"or function": errorOf(state.NewCell(r.Store, "a", codec.New[int]("mine", nil, nil))),
+		"made from":   errorOf(state.NewCell(r.Store, "a", codec.Upgrade(codec.Int, codec.String, nil))),
 		"versioned":   errorOf(state.NewValue(r.Store, "a", asText, codec.Int64)),
 		"two":         errorOf(state.NewValue(r.Store, "a", state.Namespaced(windows, codec.Int64), codec.Int64)),
 	} {

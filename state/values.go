@@ -10,11 +10,19 @@ import (
 	"github.com/cairn-state/cairn/statebackend"
 )
 
+// versioned is what a codec from [codec.Upgrade] has besides its Codec methods.
+type versioned[V any] interface {
+	// Versions returns the names of the encodings, oldest first.
+	Versions() []string
+	// DecodeVersion reads the encoding that has the given index in Versions.
+	DecodeVersion(version int, data []byte) (V, error)
+}
+
 // valueCodec encodes a state's values, with their headers.
 type valueCodec[V any] struct {
 	current codec.Codec[V]
 	// versioned is nil if the codec has one version.
-	versioned codec.Versioned[V]
+	versioned versioned[V]
 	names     []string
 	version   uint8
 	buffer    []byte
@@ -22,7 +30,7 @@ type valueCodec[V any] struct {
 
 func newValueCodec[V any](c codec.Codec[V]) (valueCodec[V], error) {
 	values := valueCodec[V]{current: c}
-	if values.versioned, _ = c.(codec.Versioned[V]); values.versioned != nil {
+	if values.versioned, _ = c.(versioned[V]); values.versioned != nil {
 		values.names = values.versioned.Versions()
 	} else if c != nil {
 		values.names = []string{c.Name()}
