@@ -120,3 +120,12 @@ func refused(err error) bool {
 	answer, answered := errors.AsType[*kerr.Error](err)
 	return unauthorized || answered && !answer.Retriable || errors.Is(err, ErrPartitionCount)
 }
+
+// mayRejoin reports whether err only says that a membership is out of date.
+func mayRejoin(err error) bool {
+	answer, _ := errors.AsType[*kerr.Error](err)
+	return slices.Contains([]*kerr.Error{
+		kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress,
+		kerr.FencedMemberEpoch, kerr.StaleMemberEpoch, kerr.UnreleasedInstanceID,
+	}, answer)
+}

@@ -10,18 +10,18 @@ import (
 // for in the wrong stores.
 var ErrPartitionCount = errors.New("the number of partitions does not fit")
 
-// NotOwnedError is the error for a partition that this worker does not have at present.
-type NotOwnedError struct {
+// NotAssignedError is the error for a partition that this worker does not have at present.
+type NotAssignedError struct {
 	Partition int32
 }
 
 // Error names the partition.
-func (e *NotOwnedError) Error() string {
+func (e *NotAssignedError) Error() string {
 	return fmt.Sprintf("partition %d is not assigned to this worker", e.Partition)
 }
 
-// OffsetError says that a topic cannot be read on from where a checkpoint left it.
-type OffsetError struct {
+// OffsetLostError says that a topic cannot be read on from where a checkpoint left it.
+type OffsetLostError struct {
 	Topic     string
 	Partition int32
 	// Offset is that of the next record which the state needs.
@@ -34,7 +34,7 @@ type OffsetError struct {
 }
 
 // Error says what was lost, and how.
-func (e *OffsetError) Error() string {
+func (e *OffsetLostError) Error() string {
 	cause := fmt.Sprintf("the log was cut back to offset %d", e.End)
 	if e.Recreated {
 		cause = "the topic has been deleted and made again"
@@ -46,7 +46,7 @@ func (e *OffsetError) Error() string {
 }
 
 var (
-	// errInterrupted means that a log changed under its reader. Opening the partition again tells what is lost.
+	// errInterrupted means that a reader cannot go on. Opening the partition again tells whether anything is lost.
 	errInterrupted = errors.New("reading was interrupted")
 	errNotMember   = errors.New("the group's coordinator does not list this worker")
 	errMidRecord   = errors.New("a cut inside a handler would hold half a record; use Runner.Do")

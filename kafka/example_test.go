@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -16,6 +18,7 @@ import (
 	"github.com/cairn-state/cairn/kafka"
 	"github.com/cairn-state/cairn/sink/filesink"
 	"github.com/cairn-state/cairn/state"
+	"github.com/cairn-state/cairn/statebackend/memory"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -90,17 +93,32 @@ func ExampleRunner() {
 
 // Each partition gets a sink of its own, and all of them may share one target.
 func ExampleHandler_sink() {
-	out := storage.NewMemory()
+	out, handled := storage.NewMemory(), make(chan struct{})
 	handler := kafka.Handler[*filesink.Sink]{
 		Open: func(ctx context.Context, p *kafka.Partition) (*filesink.Sink, error) {
 			return filesink.Attach(ctx, p.Store(), filesink.Config{Storage: out, Suffix: ".txt"})
 		},
 		Record: func(_ context.Context, files *filesink.Sink, record *kgo.Record) error {
+			defer close(handled) // there is one record
 			_, err := fmt.Fprintf(files, "%q\n", record.Value)
 			return err
 		},
 	}
-	_ = handler // for kafka.New
+	_, stop := runOnFake(kafka.Options{Topics: []string{"words"}}, handler, &kgo.Record{Topic: "words", Value: []byte("stone")})
+	<-handled
+	stop() // its last checkpoint commits the file
+
+	ctx := context.Background()
+	files, err := out.List(ctx, "")
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, file := range files {
+		if strings.HasSuffix(file.Name, ".txt") {
+			fmt.Println(file.Size, "bytes")
+		}
+	}
+	// Output: 8 bytes
 }
 
 // An order that is not paid within a minute of event time is reported.
@@ -136,5 +154,42 @@ func ExampleHandler_timers() {
 			})
 		},
 	}
-	_, _ = options, handler // for kafka.New, with the brokers, group and location
+	event := func(topic, order string, second int64) *kgo.Record {
+		return &kgo.Record{Topic: topic, Key: []byte(order), Timestamp: time.Unix(second, 0)}
+	}
+	output, stop := runOnFake(options, handler,
+		event("orders", "boots", 1), event("orders", "map", 2), event("payments", "boots", 30),
+		event("orders", "rope", 100), event("payments", "rope", 101))
+	defer stop()
+	output.AddConsumeTopics("unpaid")
+	output.PollFetches(context.Background()).EachRecord(func(r *kgo.Record) { fmt.Printf("%s is unpaid\n", r.Key) })
+	// Output: map is unpaid
+}
+
+// runOnFake starts a broker that has the records, and a worker with its state in memory.
+func runOnFake[S any](options kafka.Options, handler kafka.Handler[S], records ...*kgo.Record) (client *kgo.Client, stop func()) {
+	cluster := kfake.MustCluster(kfake.SeedTopics(1, append(options.Topics, "unpaid")...))
+	options.Brokers, options.Group = cluster.ListenAddrs(), "example"
+	options.Store = cairn.Options{Storage: storage.NewMemory(), Delegate: memory.New()}
+	runner, runnerErr := kafka.New(options, handler)
+	client, err := kgo.NewClient(kgo.SeedBrokers(options.Brokers...))
+	if err = errors.Join(runnerErr, err); err != nil {
+		log.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	if err := client.ProduceSync(ctx, records...).FirstErr(); err != nil {
+		log.Fatal(err)
+	}
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := runner.Run(ctx); err != nil {
+			log.Fatal(err)
+		}
+	})
+	return client, func() {
+		cancel()
+		running.Wait()
+		client.Close()
+		cluster.Close()
+	}
 }

@@ -1,11 +1,14 @@
 package kafka_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -42,7 +45,7 @@ func TestRevokedPartitionsMoveWithTheirStateAndAllTheirTopics(t *testing.T) {
 			}
 			elsewhere := second.Partitions()[0]
 			err := first.Do(t.Context(), elsewhere, func(*tally) error { return nil })
-			if notOwned, ok := errors.AsType[*kafka.NotOwnedError](err); !ok || notOwned.Partition != elsewhere {
+			if notAssigned, ok := errors.AsType[*kafka.NotAssignedError](err); !ok || notAssigned.Partition != elsewhere {
 				t.Errorf("Do on another worker's partition: %v", err)
 			}
 
@@ -79,6 +82,71 @@ func TestLostPartitionIsDroppedWithoutACheckpoint(t *testing.T) {
 		t.Errorf("%d records were handled, want 15 and the 5 after the checkpoint again", got)
 	}
 	w.stop()
+}
+
+// onWarning is a log that calls a function for each warning.
+type onWarning func()
+
+func (f onWarning) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("level=WARN")) {
+		f()
+	}
+	return len(line), nil
+}
+
+// A partition that hears of a loss and of the end of its assignment at once could
+// choose either, so there are many. One that is waiting takes whichever comes first.
+func TestNoPartitionTakesALastCheckpointAfterALoss(t *testing.T) {
+	t.Parallel()
+	for name, loss := range map[string]kfake.Fault{
+		"classic":     {Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.UnknownMemberID},
+		"server-side": {Keys: []kmsg.Key{kmsg.ConsumerGroupHeartbeat}, Err: kerr.FencedMemberEpoch},
+	} {
+		t.Run(name, func(t *testing.T) {
+			const partitions = 8
+			r := newRig(t, 1, partitions)
+			if name == "server-side" {
+				r.options.Client = append(r.options.Client, kgo.ServerSideBalancer())
+			}
+			// A slow log gives the partitions time to act on a loss that is half announced.
+			r.options.Store.Logger = slog.New(slog.NewTextHandler(onWarning(func() { time.Sleep(10 * time.Millisecond) }), nil))
+			fake, w := r.Fake(), r.start()
+			r.produce(1)
+			r.settle(w)
+
+			var cuts atomic.Int64
+			var busy sync.WaitGroup
+			for partition := range int32(partitions) {
+				w.do(partition, func(s *tally) error {
+					s.Store().Attach(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) {
+						cuts.Inc()
+						return nil, nil
+					}})
+					return nil
+				})
+			}
+			// All but two are busy until the worker has joined again.
+			hold := newGate(t)
+			for partition := range int32(partitions - 2) {
+				entered := make(chan struct{})
+				busy.Go(func() {
+					_ = w.Do(t.Context(), partition, func(*tally) error {
+						close(entered)
+						return hold.wait(t.Context())
+					})
+				})
+				<-entered
+			}
+			fake.Fault(loss)
+			eventually(t, "the two are opened again", func() bool { return r.opened.Load() == partitions+2 })
+			hold.open()
+			busy.Wait()
+			r.settle(w)
+			if cuts.Load() > 0 || r.handled.Load() != 2*partitions {
+				t.Errorf("there were %d cuts, and %d records were handled; want no cut, and each record twice", cuts.Load(), r.handled.Load())
+			}
+		})
+	}
 }
 
 // fence takes a partition's location over, as a worker would that wakes from a long pause.
@@ -282,6 +350,13 @@ func TestGroupThatRefusesTheWorkerEndsTheRun(t *testing.T) {
 	if err := r.start().result(); !errors.Is(err, kerr.GroupAuthorizationFailed) {
 		t.Fatalf("Run = %v", err)
 	}
+}
+
+func TestStaleMembershipIsNoRefusal(t *testing.T) {
+	r := newRig(t, 1, 1)
+	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.RebalanceInProgress})
+	r.produce(1)
+	r.runOnce()
 }
 
 func TestStoresFollowTheAssignment(t *testing.T) {

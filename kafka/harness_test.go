@@ -149,7 +149,7 @@ func (w *worker) do(partition int32, function func(*tally) error) {
 	var err error
 	eventually(w.t, "the partition is assigned", func() bool {
 		err = w.Do(w.t.Context(), partition, function)
-		_, elsewhere := errors.AsType[*kafka.NotOwnedError](err)
+		_, elsewhere := errors.AsType[*kafka.NotAssignedError](err)
 		return !elsewhere
 	})
 	check(w.t, err)

@@ -3,7 +3,11 @@ package kafka_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"math/rand/v2"
+	"net"
+	"os"
 	"testing"
 	"time"
 
@@ -32,10 +36,10 @@ func (r *rig) deleteBefore(offset int64) {
 	check(r.t, errors.Join(err, deleted.Error()))
 }
 
-func (r *rig) wantOffsetError(w *worker, want kafka.OffsetError) {
+func (r *rig) wantOffsetLost(w *worker, want kafka.OffsetLostError) {
 	r.t.Helper()
 	want.Topic = r.topics[0]
-	if got, ok := errors.AsType[*kafka.OffsetError](w.result()); !ok || *got != want {
+	if got, ok := errors.AsType[*kafka.OffsetLostError](w.result()); !ok || *got != want {
 		r.t.Fatalf("Run = %v (%+v), want %+v", w.result(), got, want)
 	}
 }
@@ -65,13 +69,13 @@ func TestDeletedOffsetIsAnErrorUnlessTheLossIsAccepted(t *testing.T) {
 	r.runOnce()
 	r.produce(10)
 	r.deleteBefore(13)
-	lost := kafka.OffsetError{Offset: 10, Start: 13, End: 20}
-	r.wantOffsetError(r.start(), lost)
+	lost := kafka.OffsetLostError{Offset: 10, Start: 13, End: 20}
+	r.wantOffsetLost(r.start(), lost)
 
-	r.options.OnOffsetLost = func(*kafka.OffsetError) (int64, error) { return 21, nil }
-	r.wantOffsetError(r.start(), lost)
+	r.options.OnOffsetLost = func(*kafka.OffsetLostError) (int64, error) { return 21, nil }
+	r.wantOffsetLost(r.start(), lost)
 
-	r.options.OnOffsetLost = func(lost *kafka.OffsetError) (int64, error) { return lost.Start, nil }
+	r.options.OnOffsetLost = func(lost *kafka.OffsetLostError) (int64, error) { return lost.Start, nil }
 	r.want[0][r.topics[0]] -= 3
 	r.runOnce()
 }
@@ -111,7 +115,7 @@ func TestRetentionOvertakingTheReaderIsAnError(t *testing.T) {
 	r.produce(10)
 	r.deleteBefore(15)
 	fetches.open()
-	r.wantOffsetError(w, kafka.OffsetError{Offset: 10, Start: 15, End: 20})
+	r.wantOffsetLost(w, kafka.OffsetLostError{Offset: 10, Start: 15, End: 20})
 }
 
 func TestLogThatWasCutBackAndHasGrownAgainIsAnError(t *testing.T) {
@@ -129,7 +133,7 @@ func TestLogThatWasCutBackAndHasGrownAgainIsAnError(t *testing.T) {
 		}}
 		return response, nil, true
 	})
-	r.wantOffsetError(r.start(), kafka.OffsetError{Offset: 10, End: 6})
+	r.wantOffsetLost(r.start(), kafka.OffsetLostError{Offset: 10, End: 6})
 }
 
 func TestNewLeaderIsNoLoss(t *testing.T) {
@@ -151,7 +155,63 @@ func TestRecreatedTopicIsAnErrorEvenIfItHasTheOffset(t *testing.T) {
 	check(t, errors.Join(fake.DeleteTopic(r.topics[0]), fake.CreateTopic(r.topics[0], 1, nil)))
 	r.Client = r.NewClient()
 	r.produce(12)
-	r.wantOffsetError(r.start(), kafka.OffsetError{Offset: 10, End: 12, Recreated: true})
+	r.wantOffsetLost(r.start(), kafka.OffsetLostError{Offset: 10, End: 12, Recreated: true})
+}
+
+func TestTopicRecreatedUnderItsReaderIsAnError(t *testing.T) {
+	r := newRig(t, 1, 1)
+	fake, w := r.Fake(), r.start()
+	r.produce(10)
+	r.settle(w)
+	w.mustCheckpoint(0)
+	check(t, errors.Join(fake.DeleteTopic(r.topics[0]), fake.CreateTopic(r.topics[0], 1, nil)))
+	r.Client = r.NewClient()
+	r.produce(12)
+	if lost, ok := errors.AsType[*kafka.OffsetLostError](w.result()); !ok || !lost.Recreated || r.handled.Load() != 10 {
+		t.Fatalf("Run = %v, after %d records", w.result(), r.handled.Load())
+	}
+}
+
+func TestLeaderThatCannotBeReachedIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]error{
+		"timeout": &net.OpError{Op: "dial", Net: "tcp", Err: os.ErrDeadlineExceeded},
+		"hang-up": io.EOF, // as from a proxy whose broker is restarting
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 1, 1)
+			fake := r.Fake()
+			var unreachable atomic.String
+			var tries atomic.Int64
+			r.options.Client = append(r.options.Client, kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+				if address == unreachable.Load() {
+					tries.Inc()
+					return nil, fault
+				}
+				return new(net.Dialer).DialContext(ctx, network, address)
+			}))
+			w := r.start()
+			r.produce(10)
+			r.settle(w)
+
+			// The broker is new, so no client has a connection to it yet.
+			fetches := r.holdFetches(func(*kmsg.FetchRequest) bool { return true })
+			<-fetches.reached
+			node, port, err := fake.AddNode(-1, 0)
+			check(t, err)
+			unreachable.Store(fmt.Sprintf("127.0.0.1:%d", port))
+			check(t, fake.MoveTopicPartition(r.topics[0], 0, node))
+			fetches.open()
+			eventually(t, "it has been tried several times", func() bool { return tries.Load() >= 4 || len(w.Partitions()) == 0 })
+			if len(w.Partitions()) == 0 {
+				t.Fatalf("the partition was given up: %v", w.Health())
+			}
+			unreachable.Store("")
+			r.produce(10)
+			r.settle(w)
+			w.stop()
+		})
+	}
 }
 
 func TestGapsOfACompactedTopicAreNoLoss(t *testing.T) {

@@ -18,7 +18,8 @@ import (
 type Options struct {
 	// Brokers are the addresses to start from. There is no default.
 	Brokers []string
-	Group   string
+	// Group names the consumer group.
+	Group string
 	// Topics must exist, and have equal numbers of partitions. The group is dealt the
 	// partitions of the first, and the others follow, so add new topics at the end.
 	// A partition without a checkpointed offset is read from its earliest record.
@@ -43,8 +44,8 @@ type Options struct {
 	IdleAfter time.Duration
 
 	// OnOffsetLost may accept a loss of records, by returning the offset to go on
-	// from. By default, and if it returns an error, the runner fails.
-	OnOffsetLost func(*OffsetError) (resumeAt int64, err error)
+	// from. By default, and if it returns an error, the runner fails. All partitions' goroutines call it.
+	OnOffsetLost func(*OffsetLostError) (resumeAt int64, err error)
 }
 
 // Handler is the user's program. S is whatever it keeps for one partition, usually
@@ -106,13 +107,22 @@ func (o Options) newClient(required ...kgo.Opt) (*kgo.Client, error) {
 	return client, nil
 }
 
+// newLastingClient is for after the brokers have answered once. From then on a
+// hang-up means that one is restarting, and not that TLS or SASL is set up wrongly.
+func (o Options) newLastingClient(required ...kgo.Opt) (*kgo.Client, error) {
+	return o.newClient(append(required, kgo.AlwaysRetryEOF())...)
+}
+
 // checkClient refuses options that would consume behind the runner's back, or lose what it emits.
 func checkClient(client *kgo.Client) error {
 	topics, _ := client.OptValue(kgo.ConsumeTopics).([]string)
 	partitions, _ := client.OptValue(kgo.ConsumePartitions).(map[string]map[int32]kgo.Offset)
 	switch {
-	case len(topics)+len(partitions) > 0 || client.OptValue(kgo.ConsumerGroup) != "" || client.OptValue(kgo.ConsumeRegex) == true:
+	case len(topics)+len(partitions) > 0 || client.OptValue(kgo.ConsumeRegex) == true ||
+		client.OptValue(kgo.ConsumerGroup) != "" || client.OptValue(kgo.ShareGroup) != "":
 		return errors.New("the client options say what to consume; use Options.Topics and Options.Group")
+	case client.OptValue(kgo.BlockRebalanceOnPoll) == true:
+		return errors.New("the client options have BlockRebalanceOnPoll, which would keep the worker from rejoining or leaving its group")
 	case client.OptValue(kgo.TransactionalID) != "" || client.OptValue(kgo.ManualFlushing) == true || client.OptValue(kgo.RequiredAcks) == kgo.NoAck():
 		return errors.New("the client options ask for transactions, manual flushing or no acknowledgements, but emitted records must be acknowledged as they go")
 	}

@@ -32,6 +32,7 @@ func TestBadSetUpIsRefusedWithItsCause(t *testing.T) {
 		"Open and Record":   func(r *rig) { r.handler.Record = nil },
 		"Options.EventTime": func(r *rig) { r.handler.EventTimers = func(context.Context, *tally, int64) error { return nil } },
 		"what to consume":   client(kgo.ConsumeTopics("other")),
+		"BlockRebalance":    client(kgo.BlockRebalanceOnPoll()),
 		"transactions":      client(kgo.TransactionalID("id")),
 		"injected fault":    func(r *rig) { r.storage.Fail(faultstore.Create, "") },
 		"partitions": func(r *rig) {

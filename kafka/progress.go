@@ -89,7 +89,7 @@ func loadProgress(store *cairn.Store, partitions int32, topics []string) (*progr
 }
 
 // locate starts a new input at its earliest record, and checks that a restored one can go on.
-func (p *progress) locate(ctx context.Context, client *kgo.Client, topic string, id topicID, partition int32) (*OffsetError, error) {
+func (p *progress) locate(ctx context.Context, client *kgo.Client, topic string, id topicID, partition int32) (*OffsetLostError, error) {
 	in, restored := p.inputs[topic]
 	if !restored {
 		in = &input{Epoch: noEpoch}
@@ -108,7 +108,7 @@ func (p *progress) locate(ctx context.Context, client *kgo.Client, topic string,
 	}
 	in.Topic, p.inputs[topic] = id, in
 	if recreated || in.Next < start || in.Next > end {
-		return &OffsetError{Topic: topic, Partition: partition, Offset: in.Next, Start: start, End: max(start, end), Recreated: recreated}, nil
+		return &OffsetLostError{Topic: topic, Partition: partition, Offset: in.Next, Start: start, End: max(start, end), Recreated: recreated}, nil
 	}
 	return nil, nil
 }

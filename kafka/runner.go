@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/atomic"
 
@@ -98,7 +97,7 @@ func (r *Runner[S]) run(ctx context.Context) error {
 	// its own, from its own offsets, so that none can hold up another or the group.
 	life := context.WithoutCancel(ctx)
 	lead := r.options.Topics[0]
-	group, err := r.options.newClient(
+	group, err := r.options.newLastingClient(
 		kgo.ConsumerGroup(r.options.Group), kgo.ConsumeTopics(lead), kgo.DisableAutoCommit(),
 		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 			return map[string]map[int32]kgo.Offset{}, nil
@@ -112,12 +111,7 @@ func (r *Runner[S]) run(ctx context.Context) error {
 				r.logger.Warn("a partition was handed over without a last checkpoint", "error", err)
 			}
 		}),
-		kgo.OnPartitionsLost(func(_ context.Context, _ *kgo.Client, lost map[string][]int32) {
-			for _, t := range r.disown(lost[lead]) {
-				t.logger.Warn("the partition is lost, and dropped without a checkpoint")
-				t.drop()
-			}
-		}))
+		kgo.OnPartitionsLost(func(context.Context, *kgo.Client, map[string][]int32) { r.loseAll() }))
 	if err != nil {
 		return err
 	}
@@ -168,8 +162,7 @@ func (r *Runner[S]) watchGroup(ctx context.Context, group *kgo.Client) {
 			if _, ours := errors.AsType[*kgo.ErrGroupSession](err); !ours {
 				return
 			}
-			if refused(err) && !errors.Is(err, kerr.UnknownMemberID) && !errors.Is(err, kerr.IllegalGeneration) &&
-				!errors.Is(err, kerr.FencedMemberEpoch) && !errors.Is(err, kerr.UnreleasedInstanceID) {
+			if refused(err) && !mayRejoin(err) {
 				r.fail(fmt.Errorf("group %q: %w", r.options.Group, err))
 				return
 			}
@@ -237,6 +230,16 @@ func (r *Runner[S]) assign(life context.Context, group *kgo.Client, numbers []in
 		r.owned[number], r.latest[number] = t, t
 		r.tenures.Go(func() { t.run(former) })
 	}
+}
+
+// loseAll follows the end of the membership. It drops the partitions before it
+// disowns them, which alone would start a last checkpoint.
+func (r *Runner[S]) loseAll() {
+	for _, t := range r.held() {
+		t.drop()
+		t.logger.Warn("the partition is lost, and dropped without a checkpoint")
+	}
+	r.disown(r.Partitions())
 }
 
 func (r *Runner[S]) disown(numbers []int32) (tenures []*tenure[S]) {
@@ -329,17 +332,18 @@ func (r *Runner[S]) Health() error {
 }
 
 // Do runs a function on a partition's state, between two records, and returns its error.
-// It waits while the partition is restoring, and gives a *NotOwnedError if this worker
+// It waits while the partition is restoring, and gives a *NotAssignedError if this worker
 // does not have it. Once the function has begun, Do waits for it even if ctx ends.
 //
 // The function sees changes that are not checkpointed yet, and its own are durable
-// only with the next checkpoint. A handler must not call Do on its own partition.
+// only with the next checkpoint. Its error undoes none of them, and does not end Run.
+// A handler must not call Do on its own partition.
 func (r *Runner[S]) Do(ctx context.Context, partition int32, function func(S) error) error {
 	r.mu.Lock()
 	t := r.owned[partition]
 	r.mu.Unlock()
 	if t == nil {
-		return &NotOwnedError{partition}
+		return &NotAssignedError{partition}
 	}
 	return t.do(ctx, func(s *session[S]) error { return function(s.state) })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/cairn-state/cairn"
@@ -16,12 +17,43 @@ import (
 //
 // With options.Stop a saved partition handles nothing more, and the worker takes
 // on no others. It stays in the group, so that none moves to a worker that has yet
-// to stop: end the Run of each only when all have stopped.
+// to stop: end the Run of each only when all have stopped. If only some partitions
+// stopped, calling it again stops the others.
 func (r *Runner[S]) Savepoint(ctx context.Context, destination storage.Storage, options cairn.SavepointOptions) (saved []int32, err error) {
 	if destination == nil {
 		return nil, errors.New("a savepoint needs a destination")
 	}
-	tenures := r.held()
+	if !options.Stop {
+		return saveEach(ctx, r.held(), destination, options)
+	}
+	// A rebalance may bring more partitions while the first ones are being saved.
+	for err == nil {
+		running := r.runningOrClose()
+		if len(running) == 0 {
+			break
+		}
+		var stopped []int32
+		stopped, err = saveEach(ctx, running, destination, options)
+		saved = append(saved, stopped...)
+	}
+	slices.Sort(saved)
+	return saved, err
+}
+
+// runningOrClose returns the tenures that have not stopped. If there is none, it refuses new ones.
+func (r *Runner[S]) runningOrClose() (running []*tenure[S]) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, t := range r.owned {
+		if !t.stopped.Load() {
+			running = append(running, t)
+		}
+	}
+	r.closed = r.closed || len(running) == 0
+	return running
+}
+
+func saveEach[S any](ctx context.Context, tenures []*tenure[S], destination storage.Storage, options cairn.SavepointOptions) (saved []int32, err error) {
 	failures := make([]error, len(tenures))
 	var saving sync.WaitGroup
 	for i, t := range tenures {
@@ -33,10 +65,7 @@ func (r *Runner[S]) Savepoint(ctx context.Context, destination storage.Storage, 
 			saved = append(saved, t.number)
 		}
 	}
-	if err = errors.Join(failures...); err == nil && options.Stop {
-		r.refuseNew()
-	}
-	return saved, err
+	return saved, errors.Join(failures...)
 }
 
 func (t *tenure[S]) savepoint(ctx context.Context, root storage.Storage, options cairn.SavepointOptions) error {

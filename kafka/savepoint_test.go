@@ -1,8 +1,10 @@
 package kafka_test
 
 import (
+	"context"
 	"errors"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/cairn-state/cairn"
@@ -98,4 +100,51 @@ func TestPartitionGoesOnAfterAStopThatFailed(t *testing.T) {
 	r.produce(3)
 	r.settle(w)
 	w.stop()
+}
+
+func TestStopThatFailedForOnePartitionCanBeFinished(t *testing.T) {
+	r := newRig(t, 1, 2)
+	w := r.start()
+	r.produce(10)
+	r.settle(w)
+	destination, stop := faultstore.New(storage.NewMemory()), cairn.SavepointOptions{Stop: true}
+	destination.Fail(faultstore.List, "partition-1/")
+	if saved, err := w.Savepoint(t.Context(), destination, stop); err == nil || !slices.Equal(saved, []int32{0}) {
+		t.Fatalf("Savepoint = %v, %v", saved, err)
+	}
+	destination.SetHook(nil)
+	if saved, err := w.Savepoint(t.Context(), destination, stop); err != nil || !slices.Equal(saved, []int32{1}) {
+		t.Fatalf("the second Savepoint = %v, %v", saved, err)
+	}
+	w.stop()
+	r.startOver(destination)
+	r.runOnce()
+	if got := r.handled.Load(); got != 0 {
+		t.Errorf("%d records were handled again", got)
+	}
+}
+
+func TestStopTakesInAPartitionThatArrivesMeanwhile(t *testing.T) {
+	r := newRig(t, 1, 2)
+	staying, leaving := r.start(), r.start()
+	r.produce(10)
+	r.settle(staying, leaving)
+	destination, upload := faultstore.New(storage.NewMemory()), newGate(t)
+	destination.SetHook(func(ctx context.Context, call faultstore.Call) error {
+		if err := upload.wait(ctx); err != nil {
+			return err
+		}
+		return call.Do()
+	})
+	var stopping sync.WaitGroup
+	defer stopping.Wait()
+	defer upload.open()
+	stopping.Go(func() {
+		if saved, err := staying.Savepoint(t.Context(), destination, cairn.SavepointOptions{Stop: true}); err != nil || !slices.Equal(saved, []int32{0, 1}) {
+			t.Errorf("Savepoint = %v, %v", saved, err)
+		}
+	})
+	<-upload.reached
+	leaving.stop()
+	eventually(t, "the partition has moved", func() bool { return len(staying.Partitions()) == 2 })
 }

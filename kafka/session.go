@@ -55,7 +55,7 @@ func runSession[S any](t *tenure[S]) (err error) {
 	if err := t.confirm(); err != nil {
 		return err
 	}
-	if s.client, err = s.options.newClient(kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords()); err != nil {
+	if s.client, err = s.options.newLastingClient(kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords()); err != nil {
 		return err
 	}
 	defer s.client.Close()
@@ -110,7 +110,7 @@ func (s *session[S]) resume() (err error) {
 		return err
 	}
 	for _, topic := range s.options.Topics {
-		var lost *OffsetError
+		var lost *OffsetLostError
 		err := s.persist(func() error {
 			ids, err := s.runner.topicIDs(s.ctx, s.client)
 			if err == nil {
@@ -128,7 +128,7 @@ func (s *session[S]) resume() (err error) {
 	return nil
 }
 
-func (s *session[S]) acceptLoss(lost *OffsetError) error {
+func (s *session[S]) acceptLoss(lost *OffsetLostError) error {
 	if s.options.OnOffsetLost == nil {
 		return lost
 	}
@@ -174,6 +174,10 @@ func (s *session[S]) loop(batches <-chan batch) error {
 	var current batch
 	// Processing timers may have come due while nobody had the partition.
 	for s.ended = s.runDue(); s.ended == nil; {
+		// A select chooses at random, and nothing may be handled or cut after a loss.
+		if s.ctx.Err() != nil {
+			return context.Cause(s.ctx)
+		}
 		// Exactly one of these is ready to be chosen, so a batch never keeps the rest waiting.
 		more, next := always, batches
 		if len(current.records) > 0 {
@@ -185,6 +189,9 @@ func (s *session[S]) loop(batches <-chan batch) error {
 		case <-s.ctx.Done():
 			return context.Cause(s.ctx)
 		case <-s.leaving:
+			if err := context.Cause(s.ctx); err != nil {
+				return err
+			}
 			s.checkpointAndLeave()
 			return nil
 		case <-s.store.Due():

@@ -98,7 +98,7 @@ func (t *tenure[S]) mayReopen(err error) bool {
 }
 
 // confirm returns nil once the coordinator has said that the worker is a member, and the
-// partition has not been taken from it. No other member can have the partition then.
+// partition has not been taken from it. That spares a successor; safety rests on fencing.
 func (t *tenure[S]) confirm() error {
 	err := t.persist(func() error { return checkMember(t.life, t.group, t.runner.options.Group) })
 	if err != nil {
@@ -129,7 +129,7 @@ func (t *tenure[S]) do(ctx context.Context, function func(*session[S]) error) er
 	if t.stopped.Load() {
 		return cairn.ErrStopped
 	}
-	return &NotOwnedError{t.number}
+	return &NotAssignedError{t.number}
 }
 
 func newBackOff() *backoff.ExponentialBackOff {

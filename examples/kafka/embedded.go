@@ -49,7 +49,7 @@ func runEmbedded(ctx context.Context, flags *flags) error {
 
 // resumeReloaded lets -state outlive the embedded broker. Its topic is a new one
 // in each run, but the same input puts the same flights at the same offsets.
-func resumeReloaded(lost *kafka.OffsetError) (int64, error) {
+func resumeReloaded(lost *kafka.OffsetLostError) (int64, error) {
 	if lost.Offset > lost.End {
 		return 0, fmt.Errorf("the input has %d rows for it, but the state is at row %d: it was made from another input", lost.End, lost.Offset)
 	}

@@ -53,7 +53,7 @@ func page(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc
 	return func(response http.ResponseWriter, request *http.Request) {
 		response.Header().Set("X-Content-Type-Options", "nosniff")
 		err := serve(response, request)
-		if _, elsewhere := errors.AsType[*kafka.NotOwnedError](err); elsewhere {
+		if _, elsewhere := errors.AsType[*kafka.NotAssignedError](err); elsewhere {
 			http.Error(response, err.Error(), http.StatusMisdirectedRequest)
 		} else if err != nil {
 			http.Error(response, err.Error(), http.StatusServiceUnavailable)
