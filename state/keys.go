@@ -32,10 +32,10 @@ func Namespaced[K, N any](keys codec.Codec[K], namespaces codec.Codec[N]) codec.
 
 // splitter is a codec of keys that have a namespace.
 type splitter[K any] interface {
-	names() (key, namespace string, err error)
-	// appendSplit appends the key and then the namespace, and says where they meet.
-	appendSplit(dst []byte, key K) (both []byte, middle int, err error)
-	decodeSplit(key, namespace []byte) (K, error)
+	PartNames() (key, namespace string, err error)
+	// AppendSplit appends the key and then the namespace, and says where they meet.
+	AppendSplit(dst []byte, key K) (both []byte, middle int, err error)
+	DecodeSplit(key, namespace []byte) (K, error)
 }
 
 type namespaced[K, N any] struct {
@@ -57,7 +57,7 @@ func (n *namespaced[K, N]) Decode(data []byte) (Scoped[K, N], error) {
 	return In(pair.First, pair.Second), err
 }
 
-func (n *namespaced[K, N]) names() (key, namespace string, err error) {
+func (n *namespaced[K, N]) PartNames() (key, namespace string, err error) {
 	if _, nested := n.keys.(splitter[K]); nested {
 		return "", "", errors.New("a key cannot have two namespaces; use a pair as the namespace")
 	}
@@ -66,7 +66,7 @@ func (n *namespaced[K, N]) names() (key, namespace string, err error) {
 	return key, namespace, cmp.Or(keyErr, err)
 }
 
-func (n *namespaced[K, N]) appendSplit(dst []byte, key Scoped[K, N]) (both []byte, middle int, err error) {
+func (n *namespaced[K, N]) AppendSplit(dst []byte, key Scoped[K, N]) (both []byte, middle int, err error) {
 	if dst, err = n.keys.Append(dst, key.Key); err != nil {
 		return nil, 0, err
 	}
@@ -74,7 +74,7 @@ func (n *namespaced[K, N]) appendSplit(dst []byte, key Scoped[K, N]) (both []byt
 	return both, len(dst), err
 }
 
-func (n *namespaced[K, N]) decodeSplit(key, namespace []byte) (scoped Scoped[K, N], err error) {
+func (n *namespaced[K, N]) DecodeSplit(key, namespace []byte) (scoped Scoped[K, N], err error) {
 	if scoped.Key, err = n.keys.Decode(key); err == nil {
 		scoped.Namespace, err = n.namespaces.Decode(namespace)
 	}
@@ -104,7 +104,7 @@ type keyCodec[K any] struct {
 func newKeyCodec[K any](c codec.Codec[K]) (keys keyCodec[K], err error) {
 	keys.whole = c
 	if keys.split, _ = c.(splitter[K]); keys.split != nil {
-		keys.keyName, keys.spaceName, err = keys.split.names()
+		keys.keyName, keys.spaceName, err = keys.split.PartNames()
 	} else {
 		keys.keyName, err = keyCodecName(c)
 	}
@@ -119,7 +119,7 @@ func (c *keyCodec[K]) encode(k K) (key, namespace []byte, err error) {
 		both, err = c.whole.Append(c.buffer[:0], k)
 		middle = len(both)
 	} else {
-		both, middle, err = c.split.appendSplit(c.buffer[:0], k)
+		both, middle, err = c.split.AppendSplit(c.buffer[:0], k)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("encoding a key: %w", err)
@@ -134,7 +134,7 @@ func (c *keyCodec[K]) decode(key, namespace []byte) (k K, err error) {
 	if c.split == nil {
 		k, err = c.whole.Decode(key)
 	} else {
-		k, err = c.split.decodeSplit(key, namespace)
+		k, err = c.split.DecodeSplit(key, namespace)
 	}
 	if err != nil {
 		return k, fmt.Errorf("decoding a key: %w", err)
