@@ -117,12 +117,14 @@ func (w *world) answer(c call, a action) reply {
 		return reply{err: storage.ErrNotFound}
 	}
 	err := w.createHead(w.record(c.data))
-	if a == loseCreated {
-		err = errInjected
-	} else if a == repeatCreate {
-		err = storage.ErrExists
+	switch a {
+	case loseCreated:
+		return reply{err: errInjected}
+	case repeatCreate:
+		return reply{err: storage.ErrExists}
+	default:
+		return reply{err: err}
 	}
-	return reply{err: err}
 }
 
 // paused is commitHead or takeOver, stopped at a call to storage. A goroutine

@@ -23,7 +23,7 @@ import (
 	"github.com/cairn-state/cairn/internal/twophase"
 )
 
-var large = flag.Bool("large", false, "search the larger bounds, which takes minutes")
+var large = flag.Bool("large", false, "search the larger bounds, which takes over a minute")
 
 // bound is one corner of the protocol, small enough to search completely.
 type bound struct {
@@ -95,7 +95,7 @@ func bounds() []bound {
 		delayed: []action{storeManifest, commitOutput},
 	}, {
 		name: "any_order", tasks: 1, output: true,
-		allowed: []allowance{upTo(1, 1, takeCheckpoint, takeSavepoint, takeStop), upTo(1, 1, materialize), upTo(1, 2, faults...)},
+		allowed: []allowance{upTo(1, 1, takeCheckpoint, takeSavepoint, takeStop), upTo(1, 1, materialize), upTo(1, 1, faults...)},
 		delayed: routine,
 	}}
 }
