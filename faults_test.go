@@ -228,9 +228,10 @@ func TestAFullLocationIsATypedErrorAndTheLastCheckpointRestores(t *testing.T) {
 func TestKeysAndValuesUpToTheLimitsSurviveARestore(t *testing.T) {
 	s := onPebble(t)
 	store := s.open()
-	key, value := strings.Repeat("k", 64<<10), strings.Repeat("v", 64<<20)
+	key, value := strings.Repeat("k", 64<<10), strings.Repeat("v", 64<<20+1)
 	is(t, store.values.Set(key+"k", ""), cairn.ErrTooLarge)
-	is(t, store.values.Set("k", value+"v"), cairn.ErrTooLarge)
+	is(t, store.values.Set("k", value), cairn.ErrTooLarge)
+	value = value[:largestValue]
 	store.commitBase(key + "=" + value)
 	ok(t, store.Close())
 	s.wantRestored(key + "=" + value)

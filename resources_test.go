@@ -12,7 +12,7 @@ import (
 )
 
 func TestStoresShareOneMemoryBudget(t *testing.T) {
-	const budget = 8 << 20
+	const budget = 4 << 20
 	s := onPebble(t)
 	s.options.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: budget})
 	c := s.openCluster(4)

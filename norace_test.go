@@ -1,0 +1,5 @@
+//go:build !race
+
+package cairn_test
+
+const largestValue = 64 << 20
