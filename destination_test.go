@@ -2,6 +2,7 @@ package cairn_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -58,6 +59,28 @@ func TestAHungDestinationLeavesUploadsForCheckpoints(t *testing.T) {
 		c.beginSavepoint(destination, cairn.SavepointOptions{})
 		synctest.Wait()
 		equal(t, "the time that a checkpoint takes", c.commit(numbered(50, "2")...).Duration, 0)
+	})
+}
+
+func TestALongSavepointDoesNotKeepTheGarbageOfOtherTasks(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		destination := s.newDestination()
+		c := s.openCluster(2)
+		c.commit(numbered(20, "1")...)
+		release := c.hold(0)
+		saving := c.beginSavepoint(destination, cairn.SavepointOptions{})
+		synctest.Wait()
+		acknowledgement := release()[0]
+
+		var stored [2]int
+		for i := range stored {
+			c.commitBases(numbered(20, fmt.Sprint(i))...)
+			synctest.Wait()
+			stored[i] = len(names(t, s, "data/"))
+		}
+		equal(t, "objects after one more base", stored[1], stored[0])
+		ok(t, c.Receive(acknowledgement))
+		completed(t, saving)
 	})
 }
 

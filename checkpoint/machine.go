@@ -12,8 +12,8 @@ import (
 
 // machine is the coordinator without I/O, goroutines or a clock. Its methods
 // take events, and leave what has to be done in out. This file has its tasks;
-// machine_cuts.go follows a cut to its last acknowledgement, and
-// machine_commit.go from there to its end.
+// machine_cuts.go begins and expires cuts, machine_reports.go follows one to its
+// last acknowledgement, and machine_commit.go from there to its end.
 type machine struct {
 	policy    Policy
 	operators []Operator

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/cairn-state/cairn/internal/wire"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/statebackend"
@@ -117,86 +116,4 @@ type Report struct {
 	// Reason and Cause explain a decline.
 	Reason Reason `cbor:"8,keyasint,omitempty"`
 	Cause  Cause  `cbor:"9,keyasint"`
-}
-
-// Cause is an error in a message. Between processes only its text survives,
-// and whether it wraps ErrFenced or ErrStaleAttempt.
-type Cause struct {
-	Text   string `cbor:"1,keyasint,omitempty"`
-	Fenced bool   `cbor:"2,keyasint,omitempty"`
-	Stale  bool   `cbor:"3,keyasint,omitempty"`
-	local  error
-}
-
-// CauseOf wraps err, which may be nil.
-func CauseOf(err error) Cause {
-	if err == nil {
-		return Cause{}
-	}
-	return Cause{Text: err.Error(), Fenced: errors.Is(err, ErrFenced), Stale: errors.Is(err, ErrStaleAttempt), local: err}
-}
-
-// Err returns the error, or nil if there was none.
-func (c Cause) Err() error {
-	if c.local != nil || c.Text == "" {
-		return c.local
-	}
-	return remoteError(c)
-}
-
-type remoteError Cause
-
-func (e remoteError) Error() string { return e.Text }
-
-func (e remoteError) Is(target error) bool {
-	return e.Fenced && target == ErrFenced || e.Stale && target == ErrStaleAttempt
-}
-
-// The bodies are the same structs without their methods, which the encoder would call again.
-type (
-	assignmentBody Assignment
-	triggerBody    Trigger
-	commandBody    Command
-	reportBody     Report
-)
-
-var (
-	assignmentFormat = wire.Format[assignmentBody]{Magic: "CAIRNASG", Version: 1}
-	triggerFormat    = wire.Format[triggerBody]{Magic: "CAIRNTRG", Version: 1}
-	commandFormat    = wire.Format[commandBody]{Magic: "CAIRNCMD", Version: 1}
-	reportFormat     = wire.Format[reportBody]{Magic: "CAIRNREP", Version: 1}
-)
-
-// MarshalBinary encodes the message with a version and a checksum.
-func (a Assignment) MarshalBinary() ([]byte, error) {
-	return assignmentFormat.Encode((*assignmentBody)(&a))
-}
-
-// UnmarshalBinary replaces the message with what MarshalBinary encoded.
-func (a *Assignment) UnmarshalBinary(data []byte) error {
-	return assignmentFormat.Decode(data, (*assignmentBody)(a))
-}
-
-// MarshalBinary encodes the message with a version and a checksum.
-func (t Trigger) MarshalBinary() ([]byte, error) { return triggerFormat.Encode((*triggerBody)(&t)) }
-
-// UnmarshalBinary replaces the message with what MarshalBinary encoded.
-func (t *Trigger) UnmarshalBinary(data []byte) error {
-	return triggerFormat.Decode(data, (*triggerBody)(t))
-}
-
-// MarshalBinary encodes the message with a version and a checksum.
-func (c Command) MarshalBinary() ([]byte, error) { return commandFormat.Encode((*commandBody)(&c)) }
-
-// UnmarshalBinary replaces the message with what MarshalBinary encoded.
-func (c *Command) UnmarshalBinary(data []byte) error {
-	return commandFormat.Decode(data, (*commandBody)(c))
-}
-
-// MarshalBinary encodes the message with a version and a checksum.
-func (r Report) MarshalBinary() ([]byte, error) { return reportFormat.Encode((*reportBody)(&r)) }
-
-// UnmarshalBinary replaces the message with what MarshalBinary encoded.
-func (r *Report) UnmarshalBinary(data []byte) error {
-	return reportFormat.Decode(data, (*reportBody)(r))
 }
