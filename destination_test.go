@@ -44,7 +44,7 @@ func TestADestinationThatATaskCannotOpenFailsOnlyTheSavepoint(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		c := s.openCluster(2) // its tasks can open only directories
 		destination := storage.NewMemory()
-		says(t, failed(t, c.beginSavepoint(destination, cairn.SavepointOptions{}), checkpoint.SavepointFailed), destination.Location())
+		says(t, failureOf(t, c.beginSavepoint(destination, cairn.SavepointOptions{}), checkpoint.SavepointFailed), destination.Location())
 		c.commit("a=1")
 	})
 }

@@ -139,8 +139,13 @@ func TestLocalWritesAfterTheLastCheckpointAreAbsentAfterRestore(t *testing.T) {
 	ok(t, store.Materialize(t.Context())) // they are in local tables now
 
 	crashed := s.rival()
-	crashed.options.WorkDir = t.TempDir()
-	ok(t, os.CopyFS(crashed.options.WorkDir, os.DirFS(s.options.WorkDir)))
+	for { // Pebble may remove a file during the copy
+		crashed.options.WorkDir = t.TempDir()
+		if err := os.CopyFS(crashed.options.WorkDir, os.DirFS(s.options.WorkDir)); !errors.Is(err, fs.ErrNotExist) {
+			ok(t, err)
+			break
+		}
+	}
 	ok(t, store.Close())
 	crashed.wantRestored("a=1")
 }
@@ -219,7 +224,7 @@ func TestAFullLocationIsATypedErrorAndTheLastCheckpointRestores(t *testing.T) {
 		}
 		return call.Do()
 	})
-	is(t, failed(t, store.begin("a=2"), checkpoint.UploadFailed), syscall.ENOSPC)
+	is(t, failureOf(t, store.begin("a=2"), checkpoint.UploadFailed), syscall.ENOSPC)
 	is(t, store.Health(), syscall.ENOSPC)
 	ok(t, store.Close())
 	s.rival().wantRestored("a=1")
@@ -250,7 +255,7 @@ func TestASecondProcessFencesTheFirst(t *testing.T) {
 		store.commit("a=1")
 		fmt.Println("open")
 		_, _ = bufio.NewReader(os.Stdin).ReadString('\n')
-		is(t, failed(t, store.begin("a=stale"), checkpoint.CommitFailed), cairn.ErrFenced)
+		is(t, failureOf(t, store.begin("a=stale"), checkpoint.CommitFailed), cairn.ErrFenced)
 		return
 	}
 

@@ -245,7 +245,12 @@ func completed(t *testing.T, pending *cairn.Pending) cairn.Result {
 	return result
 }
 
-func failed(t *testing.T, pending *cairn.Pending, reason checkpoint.Reason) *cairn.Failure {
+func failed(t *testing.T, pending *cairn.Pending, reason checkpoint.Reason) {
+	t.Helper()
+	_ = failureOf(t, pending, reason)
+}
+
+func failureOf(t *testing.T, pending *cairn.Pending, reason checkpoint.Reason) *cairn.Failure {
 	t.Helper()
 	_, err := pending.Wait(t.Context())
 	failure := as[*cairn.Failure](t, err)

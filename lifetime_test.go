@@ -207,7 +207,7 @@ func TestAnOwnerThatWakesAfterATakeoverIsFencedAndDeletesNothing(t *testing.T) {
 					return call.Do()
 				})
 				gate.Open()
-				is(t, failed(t, stalled, checkpoint.CommitFailed), cairn.ErrFenced)
+				is(t, failureOf(t, stalled, checkpoint.CommitFailed), cairn.ErrFenced)
 				is(t, <-jobFailed, cairn.ErrFenced)
 				is(t, former.Health(), cairn.ErrFenced)
 				_, err := former.Checkpoint(t.Context())
@@ -235,7 +235,7 @@ func TestAJobThatIsFencedAfterItHasFailedStopsSweeping(t *testing.T) {
 
 		s.rival().open()
 		gate.Open()
-		is(t, failed(t, stalled, checkpoint.CommitFailed), cairn.ErrFenced)
+		is(t, failureOf(t, stalled, checkpoint.CommitFailed), cairn.ErrFenced)
 		synctest.Wait()
 		s.SetHook(func(_ context.Context, call faultstore.Call) error {
 			if call.Op == faultstore.List || call.Op == faultstore.Delete {
@@ -344,7 +344,7 @@ func TestASegmentThatFailedToUploadLeavesNoGap(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		store := s.open()
 		s.Fail(faultstore.Create, "data/")
-		is(t, failed(t, store.begin("a=1"), checkpoint.UploadFailed), faultstore.ErrInjected)
+		is(t, failureOf(t, store.begin("a=1"), checkpoint.UploadFailed), faultstore.ErrInjected)
 		s.SetHook(nil)
 		store.commit("b=1")
 		ok(t, store.Close())
