@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"path/filepath"
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/examples/internal/demo"
@@ -36,6 +37,8 @@ func parseFlags() (*flags, error) {
 	switch {
 	case f.savepointAt < 0:
 		return nil, errors.New("-savepoint-at must be a row, counted from 1")
+	case f.Out != "" && f.State != "" && filepath.Clean(f.Out) == filepath.Clean(f.State):
+		return nil, errors.New("-out is a file and -state a directory, so they need different names")
 	case f.savepointAt == 0 && f.savepointTo != "":
 		return nil, errors.New("-savepoint-to needs -savepoint-at")
 	}

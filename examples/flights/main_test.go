@@ -182,6 +182,7 @@ func TestBadFlagsNameTheCause(t *testing.T) {
 		"-out absent/out.csv":           "no directory absent",
 		"-out .":                        "not a regular file",
 		"-input in.csv -out ./in.csv":   "would overwrite -input",
+		"-state same -out same":         "need different names",
 		"-savepoint-at -1":              "-savepoint-at must be",
 		"-input in.csv -savepoint-to s": "needs -savepoint-at",
 		"-input in.csv -savepoint-at 2": "the input ends at row 1",

@@ -53,13 +53,13 @@ func run(ctx context.Context) error {
 func runJob(ctx context.Context, flags *demo.Flags, parallelism int) (summary demo.Summary, err error) {
 	progress := flags.Progress()
 	defer progress.Close()
-	out, err := s3.OpenLocation(ctx, cmp.Or(flags.Out, strings.TrimSuffix(cmp.Or(flags.State, flags.Scratch), "/")+"/out"))
-	if err != nil {
-		return summary, fmt.Errorf("-out: %w", err)
-	}
 	options, err := flags.Options(ctx)
 	if err != nil {
 		return summary, err
+	}
+	out, err := s3.OpenLocation(ctx, cmp.Or(flags.Out, strings.TrimSuffix(cmp.Or(flags.State, flags.Scratch), "/")+"/out"))
+	if err != nil {
+		return summary, fmt.Errorf("-out: %w", err)
 	}
 	options.KeyGroups, options.Listener.CheckpointEnded = keyGroups, progress.CheckpointEnded
 
@@ -72,7 +72,7 @@ func runJob(ctx context.Context, flags *demo.Flags, parallelism int) (summary de
 		return summary, err
 	}
 	defer job.Close()
-	if err := checkOut(ctx, out, job); err != nil {
+	if err := checkOut(ctx, out, job, progress); err != nil {
 		return summary, fmt.Errorf("-out: %w", err)
 	}
 	exchange, err := newExchange(job.KeyGroups(), parallelism)
@@ -151,11 +151,14 @@ func runJob(ctx context.Context, flags *demo.Flags, parallelism int) (summary de
 }
 
 // checkOut keeps a new job from adding its rows to those of another.
-func checkOut(ctx context.Context, out storage.Storage, job *cairn.Job) error {
-	if job.Stats().Checkpoints.Last != nil {
-		return nil
-	}
+func checkOut(ctx context.Context, out storage.Storage, job *cairn.Job, progress *demo.Progress) error {
 	entries, err := out.List(ctx, "")
+	if job.Stats().Checkpoints.Last != nil {
+		if err == nil && len(entries) == 0 {
+			progress.Printf("note: %s is empty, and rows that earlier runs committed elsewhere are not written again", out.Location())
+		}
+		return err
+	}
 	for _, entry := range entries {
 		if strings.HasSuffix(entry.Name, ".csv") && !strings.Contains(entry.Name, "/") {
 			return fmt.Errorf("%s holds %q already, and this job is new: give the -state that wrote it, or another -out", out.Location(), entry.Name)

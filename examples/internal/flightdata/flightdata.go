@@ -5,9 +5,11 @@
 package flightdata
 
 import (
+	"bufio"
 	"bytes"
 	"compress/gzip"
 	_ "embed"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -20,6 +22,8 @@ import (
 // BundledRows is the number of flights in the bundled month.
 const BundledRows = 26865
 
+const gzipMagic = "\x1f\x8b"
+
 //go:embed flights-2013-01.csv.gz
 var bundled []byte
 
@@ -30,7 +34,8 @@ type Flight struct {
 	// Time is the scheduled departure, in UTC.
 	Time time.Time
 	// Tail names the aircraft, and may be empty.
-	Tail         string
+	Tail string
+	// Origin and Dest are airport codes, in upper case.
 	Origin, Dest string
 	// Cancelled flights have no Delay, which is in minutes.
 	Cancelled bool
@@ -67,12 +72,17 @@ func read(path string, yield func(Flight) bool) error {
 		input = file
 	}
 	if path == "" || strings.EqualFold(filepath.Ext(path), ".gz") {
-		var err error
-		if input, err = gzip.NewReader(input); err != nil {
+		unzipped, err := gzip.NewReader(input)
+		if err != nil {
 			return fmt.Errorf("not a gzip file: %w", err)
 		}
+		return parse(unzipped, yield)
 	}
-	return parse(input, yield)
+	buffered := bufio.NewReader(input)
+	if start, _ := buffered.Peek(len(gzipMagic)); string(start) == gzipMagic { // parse meets any error again
+		return errors.New(`the file is gzipped, so its name must end in ".gz"`)
+	}
+	return parse(buffered, yield)
 }
 
 // TextCell returns text as a CSV cell that no spreadsheet takes for a formula.

@@ -56,6 +56,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"BOM":         "\ufeff" + clean,
 		"blank rows":  "\n" + header + " \n" + left + ",,,,,,\n" + stayed + "\n",
 		"header case": strings.ToUpper(header) + left + stayed,
+		"code case":   strings.NewReplacer("EWR", "ewr", "IAH", "Iah").Replace(clean),
 		"spaces":      strings.ReplaceAll(clean, ",", " , "),
 		"other zone":  strings.Replace(clean, "10:15:00Z", "05:15:00-05:00", 1),
 		"data frame":  strings.NewReplacer("T10", " 10", "Z", "+00:00", "-2", "-2.0").Replace(clean),
@@ -77,6 +78,8 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{"in.csv", header + strings.Replace(left, "Z", "", 1), "line 2, column 1 (time)"},
 		{"in.csv", header + left[:30], "line 2, column 4: the row has 3 cells"},
 		{"in.csv", header + `a"b`, "line 2, column 2"},
+		{"in.csv", strings.ReplaceAll(header+left, "\n", "\r"), "CR alone"},
+		{"in.csv", string(bundled), `must end in ".gz"`},
 		{"in.csv.gz", header, "not a gzip file"},
 		{"in.csv.gz", string(bundled[:len(bundled)/2]), "unexpected EOF"},
 	} {

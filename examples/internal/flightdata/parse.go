@@ -25,8 +25,8 @@ var columns = []struct {
 		return err == nil
 	}},
 	{"tailnum", "a tail number", func(f *Flight, cell string) bool { f.Tail = cell; return true }},
-	{"origin", "an airport", func(f *Flight, cell string) bool { f.Origin = cell; return cell != "" }},
-	{"dest", "an airport", func(f *Flight, cell string) bool { f.Dest = cell; return cell != "" }},
+	{"origin", "an airport", func(f *Flight, cell string) bool { f.Origin = strings.ToUpper(cell); return cell != "" }},
+	{"dest", "an airport", func(f *Flight, cell string) bool { f.Dest = strings.ToUpper(cell); return cell != "" }},
 	{"delay", "a whole number of minutes, or empty for a cancelled flight", func(f *Flight, cell string) bool {
 		minutes, err := wholeNumber(cell)
 		f.Delay, f.Cancelled = minutes, cell == ""
@@ -97,6 +97,9 @@ func nextRow(reader *csv.Reader) (cells []string, line int, err error) {
 
 // findColumns returns where each of columns is in the header.
 func findColumns(header []string) ([]int, error) {
+	if slices.ContainsFunc(header, func(cell string) bool { return strings.Contains(cell, "\r") }) {
+		return nil, errors.New("the lines end in CR alone; save the file with LF or CRLF")
+	}
 	places := make([]int, len(columns))
 	for i, column := range columns {
 		named := func(cell string) bool { return strings.EqualFold(cell, column.name) }
