@@ -187,6 +187,9 @@ func (b *Backend) Walk(state statebackend.StateID) statebackend.Cursor {
 	return &cursor{backend: b, state: state, group: b.config.Groups.Start}
 }
 
+// ScanSteps is [Stats.ScanSteps], up to date. Only the owner may call it.
+func (b *Backend) ScanSteps() uint64 { return b.table.Steps + b.config.Delegate.Stats().ScanSteps }
+
 type cursor struct {
 	backend *Backend
 	state   statebackend.StateID

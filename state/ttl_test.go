@@ -193,3 +193,22 @@ func TestLocalDiskLevelsOffWithEverNewKeys(t *testing.T) {
 		t.Errorf("of %d bytes written the disk holds, round by round: %d", written, sizes)
 	}
 }
+
+func TestSweepingEverNewKeysHasAFlatCost(t *testing.T) {
+	const writes, alive = 40_000, 200
+	r := newRig(t, onPebble, keyGroups(4))
+	values := must(state.NewValue(r.Store, "values", codec.Int, codec.Bool, state.TTL{After: alive * time.Millisecond, EventTime: true}))
+	for i := range writes {
+		ok(t, errors.Join(state.AdvanceWatermark(r.Store, int64(i)), values.Set(i, true)))
+		if i%alive == 0 {
+			r.checkpoint() // a key that has been sealed leaves a tombstone
+			r.sweep()
+		}
+	}
+	if steps := r.scanSteps(); steps > 40*writes {
+		t.Errorf("%d writes took %d steps", writes, steps)
+	}
+	r.wait(time.Minute)
+	r.sweep()
+	equal(t, r.Stats().Expired, writes-alive)
+}

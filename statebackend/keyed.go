@@ -42,6 +42,8 @@ type Keyed interface {
 
 	// Walk starts a pass over every key of a state, in key order.
 	Walk(state StateID) Cursor
+	// ScanSteps counts the entries that scans and walks have passed, tombstones included.
+	ScanSteps() uint64
 
 	// Prefetch loads the given keys, or rows, so that reading them next is a hit.
 	Prefetch(keys [][]byte) error

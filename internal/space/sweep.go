@@ -19,6 +19,12 @@ const (
 
 	// passesPerTTL limits how often one table is passed over.
 	passesPerTTL = 4
+	// A pass also steps over the tombstones of earlier ones, which can far outnumber
+	// the entries. If it met over freeTombstones, the next waits until writes or
+	// time have paid for them.
+	freeTombstones     = 4096
+	tombstonesPerWrite = sweepPerWrites / writesPerStep
+	tombstonesPerMilli = 100
 	// shortestSleep, in milliseconds, keeps a tiny TTL from spinning an idle owner.
 	shortestSleep = 1000
 )
@@ -43,6 +49,11 @@ type pass struct {
 	oldest int64
 	// idleThrough is the last instant at which no new pass is due.
 	idleThrough int64
+	// tombstones counts what this pass has stepped over without a visit.
+	tombstones int64
+	// No new pass starts until the count of writes or processing time has got this far.
+	restWrites uint64
+	restUntil  int64
 }
 
 // RunDue takes one bounded step of the sweep, and wakes the owner again if more is due.
@@ -101,7 +112,9 @@ func (s *Space) scheduleSweep() {
 	}
 	idleThrough := int64(math.MaxInt64)
 	for _, t := range s.sweeper.tables {
-		if t.TTL.Clock == layout.ProcessingTime {
+		if t.passWanted() {
+			idleThrough = min(idleThrough, t.pass.restUntil)
+		} else if t.TTL.Clock == layout.ProcessingTime {
 			idleThrough = min(idleThrough, t.pass.idleThrough)
 		}
 	}
@@ -110,18 +123,25 @@ func (s *Space) scheduleSweep() {
 	}
 }
 
-func (t *Table) sweepDue() bool {
+func (t *Table) sweepDue() bool { return t.pass.cursor != nil || t.passWanted() && !t.resting() }
+
+func (t *Table) passWanted() bool {
 	now, known := t.clock()
-	return t.pass.cursor != nil || known && now > t.pass.idleThrough
+	return known && now > t.pass.idleThrough
+}
+
+func (t *Table) resting() bool {
+	return t.space.writes < t.pass.restWrites && t.space.now().UnixMilli() < t.pass.restUntil
 }
 
 func (t *Table) sweep(limit int) error {
 	now, _ := t.clock()
 	p, expired := &t.pass, &t.space.sweeper.expired
 	if p.cursor == nil {
-		p.cursor, p.started, p.oldest = t.space.keyed.Walk(t.id), now, now
+		p.cursor, p.started, p.oldest, p.tombstones = t.space.keyed.Walk(t.id), now, now, 0
 	}
 	expired.reset()
+	steps := t.space.keyed.ScanSteps()
 	done, err := p.cursor.Next(func(key, value []byte) bool {
 		// A malformed value is left for a read to report.
 		if header, _, ok := layout.CutHeader(value); ok {
@@ -132,8 +152,10 @@ func (t *Table) sweep(limit int) error {
 			}
 		}
 		limit--
+		p.tombstones--
 		return limit > 0 && !expired.full(maxPage)
 	})
+	p.tombstones += int64(t.space.keyed.ScanSteps() - steps)
 	for i := 0; err == nil && i < expired.len(); i++ {
 		key, _ := expired.at(i)
 		err = t.expire(key)
@@ -143,6 +165,10 @@ func (t *Table) sweep(limit int) error {
 	}
 	if done && err == nil {
 		p.idleThrough = max(addCapped(p.oldest, t.TTL.Millis-1), addCapped(p.started, t.TTL.Millis/passesPerTTL))
+		if p.tombstones > freeTombstones {
+			p.restWrites = t.space.writes + uint64(p.tombstones/tombstonesPerWrite)
+			p.restUntil = addCapped(t.space.now().UnixMilli(), p.tombstones/tombstonesPerMilli)
+		}
 	}
 	return err
 }
