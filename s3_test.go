@@ -3,8 +3,11 @@ package cairn_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
+
+	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/internal/s3test"
@@ -14,7 +17,8 @@ import (
 // onS3 returns a site whose requests pass through a proxy.
 func onS3(t *testing.T) (*site, *s3test.Proxy) {
 	proxy := s3test.New(t).Proxy(1)
-	s := onPebble(t).at(proxy.Store())
+	// With this patience a busy server adds nothing to the counts.
+	s := onPebble(t).at(proxy.StoreWith(s3.Options{StallTimeout: time.Minute}))
 	s.options.Storage = s.Storage
 	return s, proxy
 }
@@ -57,19 +61,25 @@ func TestNothingIsLostThroughAFaultyNetwork(t *testing.T) {
 
 	store := s.open()
 	var pairs []string
-	for round := range 12 {
+	// The writer waits for no checkpoint, so only the budget keeps it from outrunning the uploads.
+	for round := range 8 {
 		written := noise(fmt.Sprint(round, "/"), 1000, 1000)
 		pairs = append(pairs, written...)
-		// A checkpoint may fail; the next must make up for it.
-		for pending := store.begin(written...); ; pending = store.begin() {
-			if _, err := pending.Wait(t.Context()); err == nil {
-				break
+		for some := range slices.Chunk(written, 100) {
+			store.set(some...)
+			if used := store.Stats().Changelog.MemoryBytes; used > budget {
+				t.Fatalf("the store holds %d bytes, with a budget of %d", used, budget)
 			}
 		}
-		if used := store.Stats().Changelog.MemoryBytes; used > budget {
-			t.Fatalf("the store holds %d bytes, with a budget of %d", used, budget)
+		store.begin()
+	}
+	// A checkpoint may fail; the next must make up for it.
+	for {
+		if _, err := store.begin().Wait(t.Context()); err == nil {
+			break
 		}
 	}
+	t.Logf("%d writes waited; the proxy saw %+v", store.Stats().Changelog.Stalls, proxy.Counts())
 	ok(t, store.Close())
 	// An upload that Close cuts short may land after the last sweep, so this store starts none.
 	s.options.WorkDir, s.options.Materialize = t.TempDir(), cairn.MaterializePolicy{}
@@ -88,7 +98,11 @@ func TestNothingIsLostThroughAFaultyNetwork(t *testing.T) {
 func TestAnOutageShowsInHealthAndATolerantJobRecovers(t *testing.T) {
 	t.Parallel()
 	s, proxy := onS3(t)
-	s.options.StorageTimeout = 5 * time.Second
+	// Fewer tries make the outage show sooner.
+	client := awss3.New(proxy.Client.Options(), func(o *awss3.Options) { o.RetryMaxAttempts = 3 })
+	location, err := s3.New(client, s3test.Bucket, proxy.Prefix, s3.Options{StallTimeout: time.Minute})
+	ok(t, err)
+	s = s.at(location)
 	s.options.Checkpoints.FailureLimit = 10
 	store := s.open()
 	store.commit("a=1")

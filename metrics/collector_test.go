@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"regexp"
 	"slices"
@@ -167,6 +168,50 @@ func TestStalledMaterializerShowsUntilACheckpointConfirmsItsBase(t *testing.T) {
 		check(t, w.writeAndCheckpoint("c"))
 		synctest.Wait()
 		want(t, &w.collector, map[string]float64{"cairn_materialization_overdue_seconds s main/0": 0, "cairn_materializations_total s main/0": 2})
+	})
+}
+
+func TestBackPressureMissesAndStorageTraffic(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		location := faultstore.New(storage.NewMemory())
+		small := options(location)
+		small.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 4 << 20})
+		store, err := cairn.Open(t.Context(), small)
+		check(t, err)
+		defer store.Close()
+		values, err := state.NewValue(store, "values", codec.Int, codec.Bytes)
+		check(t, err)
+		var collector metrics.Collector
+		collector.AddStore("s", store)
+
+		location.SetHook(func(_ context.Context, call faultstore.Call) error {
+			time.Sleep(time.Second)
+			return call.Do()
+		})
+		value := make([]byte, 16<<10)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(value)
+		for key := range 600 {
+			check(t, values.Set(key, value))
+		}
+		_, _, err = values.Get(0)
+		check(t, err)
+		time.Sleep(30 * time.Second)
+
+		stats := store.Stats()
+		expected := map[string]float64{
+			"cairn_write_stalls_total s main/0":        float64(stats.Changelog.Stalls),
+			"cairn_write_stall_seconds_total s main/0": stats.Changelog.StallTime.Seconds(),
+			"cairn_cache_misses_total s main/0":        float64(stats.Changelog.CacheMisses),
+			"cairn_memory_bytes s main/0":              float64(stats.Changelog.MemoryBytes),
+			"cairn_storage_written_bytes_total s":      float64(stats.Storage.BytesWritten),
+			"cairn_storage_requests_total s list":      float64(stats.Storage.Lists),
+		}
+		want(t, &collector, expected)
+		for name, value := range expected {
+			if value == 0 {
+				t.Errorf("nothing moved %s", name)
+			}
+		}
 	})
 }
 

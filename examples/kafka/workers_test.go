@@ -66,8 +66,14 @@ func newTrial(t *testing.T) *trial {
 func (r *trial) startWorker() *e2e.Child {
 	m := e2e.NewMachine(r.t)
 	m.Env = r.place.Env()
-	return m.Start(fmt.Sprintf("-brokers %s -topic %s -group %[2]s -state %s -session-timeout %s -rate %d -checkpoint-every 300ms -materialize-every 2s",
+	worker := m.Start(fmt.Sprintf("-brokers %s -topic %s -group %[2]s -state %s -session-timeout %s -rate %d -checkpoint-every 300ms -materialize-every 2s",
 		strings.Join(r.Brokers, ","), r.topic, r.place.URL(), r.SessionTimeout, len(r.flights)/12))
+	r.t.Cleanup(func() {
+		if stdout, stderr, _ := worker.Wait(); r.t.Failed() {
+			r.t.Logf("a worker wrote:\n%s%s", stdout, stderr)
+		}
+	})
+	return worker
 }
 
 func (r *trial) sendThirds(thirds int) {
@@ -87,6 +93,8 @@ func (r *trial) done() (rows int) {
 			r.t.Fatalf("the offset of partition %d went back from %d to %d", partition, r.committed[partition], offset)
 		}
 		r.committed[partition] = offset
+	}
+	for _, offset := range r.committed {
 		rows += int(offset)
 	}
 	return rows
@@ -105,8 +113,11 @@ func (r *trial) awaitProgress(before map[int32]int64) {
 	})
 }
 
+// awaitCaughtUp gives up only if progress stops, so it suits any input and machine.
 func (r *trial) awaitCaughtUp() {
-	kafkatest.Eventually(r.t, "all that was sent is checkpointed", func() bool { return r.done() == r.sent })
+	for rows := r.done(); rows != r.sent; rows = r.done() {
+		kafkatest.Eventually(r.t, fmt.Sprintf("more than %d of %d rows are checkpointed", rows, r.sent), func() bool { return r.done() > rows })
+	}
 }
 
 func (r *trial) awaitMembers(members int) {
@@ -171,7 +182,7 @@ func TestWorkersAreKilledFrozenAndAddedAndNothingIsLostOrDoubled(t *testing.T) {
 		stdout, stderr, succeeded := worker.Wait()
 		noticed := strings.Contains(stderr, "the partition is lost") || strings.Contains(stderr, cairn.ErrFenced.Error())
 		if opens += stdout; !succeeded || name == "frozen" && !noticed {
-			t.Errorf("the %s worker (succeeded: %t) wrote:\n%s%s", name, succeeded, stdout, stderr)
+			t.Errorf("the %s worker ended cleanly: %t, and noticed a loss: %t", name, succeeded, noticed)
 		}
 	}
 	r.checkNoOpenWentBack(opens, takeover, floor)

@@ -69,7 +69,7 @@ func TestCreateOutlastsFaults(t *testing.T) {
 		"completion conflict": {twoParts, s3test.Complete, s3test.Conflict, false, requests{s3test.Begin: 2, s3test.Abort: 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			store, proxy := proxied(t, s3.Options{StallTimeout: time.Minute})
+			store, proxy := proxied(t, s3.Options{})
 			proxy.Set(s3test.First(1, test.op, test.fault))
 			if err := create(t.Context(), store, "a", test.data); !test.mayExist || !errors.Is(err, storage.ErrExists) {
 				must(t, err)
@@ -82,15 +82,6 @@ func TestCreateOutlastsFaults(t *testing.T) {
 			wantContent(t, store, "a", test.data)
 		})
 	}
-}
-
-func TestSlowUploadIsTriedAgainBeforeItsDeadline(t *testing.T) {
-	store, proxy := proxied(t, s3.Options{StallTimeout: time.Hour})
-	proxy.Set(s3test.First(1, s3test.Put, s3test.Hang))
-	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Second)
-	defer cancel()
-	must(t, create(ctx, store, "a", small))
-	wantRequests(t, proxy, requests{s3test.Put: 2})
 }
 
 func TestPatienceGrowsToFitASlowServer(t *testing.T) {

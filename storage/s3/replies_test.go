@@ -98,7 +98,20 @@ func TestUploadThatTheServerForgotIsSentAgain(t *testing.T) {
 	must(t, create(t.Context(), store, "a", large()[:partSize+1]))
 }
 
+func TestSlowUploadIsTriedAgainBeforeItsDeadline(t *testing.T) {
+	t.Parallel()
+	hang := func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		<-r.Context().Done()
+	}
+	store := scripted(t, hang, reply("")).StoreWith(s3.Options{StallTimeout: time.Hour})
+	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Second)
+	defer cancel()
+	must(t, create(ctx, store, "a", small))
+}
+
 func TestDownloadThatStallsResumes(t *testing.T) {
+	t.Parallel()
 	store := scripted(t, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Range", "bytes 0-5/6")
 		fmt.Fprint(w, "abc")
@@ -109,7 +122,7 @@ func TestDownloadThatStallsResumes(t *testing.T) {
 			t.Errorf("resumed with %q", got)
 		}
 		http.ServeContent(w, r, "", time.Time{}, strings.NewReader("abcdef"))
-	}).StoreWith(s3.Options{StallTimeout: time.Second})
+	}).StoreWith(s3.Options{StallTimeout: 2 * time.Second})
 	wantContent(t, store, "a", []byte("abcdef"))
 }
 

@@ -2,6 +2,7 @@ package s3_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -35,11 +37,12 @@ var (
 
 type requests = map[s3test.Op]int
 
-// proxied runs the test in parallel, with a store behind a proxy.
+// proxied runs the test in parallel, with a store behind a proxy. Unless the test says
+// otherwise the store is patient, so that a busy server adds nothing to the counts.
 func proxied(t *testing.T, options s3.Options) (*s3.Store, *s3test.Proxy) {
 	t.Parallel()
 	proxy := s3test.New(t).Proxy(1)
-	options.PartSize = partSize
+	options.PartSize, options.StallTimeout = partSize, cmp.Or(options.StallTimeout, time.Minute)
 	return proxy.StoreWith(options), proxy
 }
 

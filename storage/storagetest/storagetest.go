@@ -22,7 +22,11 @@ import (
 // largeSize is enough for stores that move large objects in parts to use several.
 const largeSize = 17<<20 + 1
 
-// Run runs the suite as subtests of t. Each calls open once, for an empty store of its own.
+// Run runs the suite as subtests of t. Each calls open once, for an empty store of its own:
+//
+//	func TestConforms(t *testing.T) {
+//		storagetest.Run(t, func(*testing.T) storage.Storage { return storage.NewMemory() })
+//	}
 func Run(t *testing.T, open func(t *testing.T) storage.Storage) {
 	for _, test := range []struct {
 		name string
