@@ -340,6 +340,26 @@ func TestADeleteWhoseOutcomeWasLostIsRepeated(t *testing.T) {
 	})
 }
 
+func TestABacklogOfDeletesThatOutlastsTheTimeoutIsWorkedOff(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.options.StorageTimeout = 10 * time.Second
+		store := s.open()
+		s.Fail(faultstore.Delete, "")
+		for range 50 {
+			store.commit("a=1")
+		}
+		s.SetHook(func(_ context.Context, call faultstore.Call) error {
+			if call.Op == faultstore.Delete {
+				time.Sleep(time.Second)
+			}
+			return call.Do()
+		})
+		time.Sleep(10 * time.Minute)
+		ok(t, store.Health())
+		s.wantClean()
+	})
+}
+
 func TestASegmentThatFailedToUploadLeavesNoGap(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		store := s.open()

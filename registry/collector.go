@@ -1,9 +1,11 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
@@ -20,6 +22,9 @@ type Collector struct {
 	purges              purges
 	// sweepWanted is set until a sweep has succeeded.
 	sweepWanted atomic.Bool
+	// batchLimit, unless 0, bounds the names in one delete. Without it, a backlog
+	// that takes longer than a request may would be begun again for ever.
+	batchLimit atomic.Int64
 
 	lock     sync.Locker
 	registry *Registry // guarded by lock
@@ -93,16 +98,23 @@ func (c *Collector) deleteGarbage(ctx context.Context) error {
 	c.lock.Lock()
 	garbage := c.registry.Garbage()
 	c.lock.Unlock()
-	if len(garbage) == 0 {
-		return nil
+	var failure error
+	for batch := range slices.Chunk(garbage, cmp.Or(int(c.batchLimit.Load()), max(1, len(garbage)))) {
+		err := c.store.Delete(ctx, batch...)
+		if errors.Is(err, context.DeadlineExceeded) {
+			c.batchLimit.Store(int64(max(1, len(batch)/2)))
+			return err
+		}
+		if failure = cmp.Or(failure, err); err == nil {
+			c.lock.Lock()
+			c.registry.Deleted(batch...)
+			c.lock.Unlock()
+		}
 	}
-	if err := c.store.Delete(ctx, garbage...); err != nil {
-		return err
+	if failure == nil {
+		c.batchLimit.Store(0)
 	}
-	c.lock.Lock()
-	defer c.lock.Unlock()
-	c.registry.Deleted(garbage...)
-	return nil
+	return failure
 }
 
 func listNames(ctx context.Context, store storage.Storage, prefix string) ([]string, error) {
