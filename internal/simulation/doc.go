@@ -8,9 +8,11 @@
 //   - TestFaultAtEveryCall: one fixed run, crashed or failed at each I/O call in turn.
 //   - TestResourcesLevelOff: a long run in real time, which only -soak starts.
 //
+// Under the race detector the first three do only a part of their usual work.
 // The first two take -seeds or -for to run longer, and -seed to say where to begin:
 //
 //	go test ./internal/simulation -run SimulatedJobs -v -timeout 0 -for 1h
+//	go test ./internal/simulation -run EveryCall -v -timeout 0 -thorough
 //	go test ./internal/simulation -run LevelOff -v -timeout 0 -soak 20m
 //
 // A seed fixes the input, the settings and the random choices, but not Go's

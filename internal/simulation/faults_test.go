@@ -44,10 +44,11 @@ func sleep(ctx context.Context, duration time.Duration) error {
 
 // storageCall is one request of the process. It takes effect some time after it is made, or not at all.
 func (p *process) storageCall(ctx context.Context, location string, call faultstore.Call) error {
+	// Whatever becomes of the request, the job cannot know that it has not landed.
+	if call.Is(faultstore.Create, checkpoint.SavepointManifest) {
+		p.handedOver.Store(location, true)
+	}
 	do := func() error {
-		if call.Is(faultstore.Create, checkpoint.SavepointManifest) {
-			p.handedOver.Store(location, true)
-		}
 		err := call.Do()
 		p.log(p.name, call.Op, location, call.Name, err)
 		return err

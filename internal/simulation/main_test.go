@@ -2,12 +2,20 @@ package simulation
 
 import (
 	"log/slog"
+	"runtime/debug"
+	"slices"
 	"testing"
 
 	"go.uber.org/goleak"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// underRace makes the tests take a sample of their usual work, which would cost ten times as much.
+var underRace = func() bool {
+	build, known := debug.ReadBuildInfo()
+	return known && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}()
 
 var silent = slog.New(slog.DiscardHandler)
 

@@ -89,7 +89,7 @@ func forEachSeed(t *testing.T, usual int, wanted []string, play func(*run)) {
 	events, workDir, started := map[string]int{}, t.TempDir(), time.Now()
 	more := func(played int) bool {
 		if *seedCount == 0 && *runFor == 0 {
-			return played < usual
+			return played < usual && (!underRace || played < usual/5)
 		}
 		return (*seedCount == 0 || played < *seedCount) && (*runFor == 0 || time.Since(started) < *runFor)
 	}

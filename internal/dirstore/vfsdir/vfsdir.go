@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -64,6 +65,7 @@ func (f fileSystem) Stat(name string) (fs.FileInfo, error) {
 
 func (f fileSystem) List(dir string) ([]string, error) {
 	names, err := f.fs.List(f.at(dir))
+	slices.Sort(names) // so that a run makes its calls in the same order each time
 	return names, portable(err)
 }
 
@@ -116,9 +118,39 @@ func (f fileSystem) Link(oldName, newName string) error {
 	return f.fs.Link(f.at(oldName), f.at(newName))
 }
 
-func (f fileSystem) Open(name string) (dirstore.File, error) { return f.fs.Open(f.at(name)) }
-func (f fileSystem) MkdirAll(dir string) error               { return f.fs.MkdirAll(f.at(dir), 0o777) }
-func (f fileSystem) Remove(name string) error                { return f.fs.Remove(f.at(name)) }
-func (fileSystem) Same(dirstore.Root) bool                   { return true }
-func (fileSystem) Pin()                                      {}
-func (fileSystem) Close() error                              { return nil }
+func (f fileSystem) Open(name string) (dirstore.File, error) {
+	file, err := f.fs.Open(f.at(name))
+	if err != nil {
+		return nil, err
+	}
+	return &openFile{File: file}, nil
+}
+
+// openFile may be closed during a read, as a real file may. The in-memory one would panic.
+type openFile struct {
+	vfs.File
+	mu     sync.Mutex
+	closed bool
+}
+
+func (f *openFile) ReadAt(p []byte, offset int64) (int, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return 0, fs.ErrClosed
+	}
+	return f.File.ReadAt(p, offset)
+}
+
+func (f *openFile) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.closed = true
+	return f.File.Close()
+}
+
+func (f fileSystem) MkdirAll(dir string) error { return f.fs.MkdirAll(f.at(dir), 0o777) }
+func (f fileSystem) Remove(name string) error  { return f.fs.Remove(f.at(name)) }
+func (fileSystem) Same(dirstore.Root) bool     { return true }
+func (fileSystem) Pin()                        {}
+func (fileSystem) Close() error                { return nil }
