@@ -10,8 +10,11 @@ import (
 
 // Checkpoint cuts a standalone store now, and returns while the upload runs in
 // the background. The state is durable once [Pending.Wait] returns nil. With 64
-// in flight already it gives ErrBusy.
+// in flight already it gives ErrBusy, and after Finish it gives ErrStopped.
 func (s *Store) Checkpoint(ctx context.Context) (*Pending, error) {
+	if s.standalone && s.Err() == nil && s.task.Finished() {
+		return nil, fmt.Errorf("no checkpoint holds what is written after Finish: %w", ErrStopped)
+	}
 	return s.cutNow(ctx, func() (*Pending, error) { return s.job.Checkpoint() })
 }
 
@@ -52,7 +55,12 @@ func (s *Store) cutNow(ctx context.Context, trigger func() (*Pending, error)) (*
 // Cut captures the task's state at a barrier, and returns while it is uploaded.
 // Call it once the trigger has arrived on every input, then send the trigger on.
 // A trigger that is repeated, or older than one already cut, is ignored.
-func (s *Store) Cut(trigger Trigger) error { return s.task.Cut(trigger) }
+func (s *Store) Cut(trigger Trigger) error {
+	if trigger == (Trigger{}) {
+		return errors.New("the trigger is empty; pass on one that a source's RunDue returned")
+	}
+	return s.task.Cut(trigger)
+}
 
 // Decline refuses a barrier, in place of Cut. It counts as a failed checkpoint.
 func (s *Store) Decline(trigger Trigger, cause error) { s.task.Decline(trigger, cause) }

@@ -123,3 +123,30 @@ func TestWaitGivesAResultThatIsThereEvenIfItsContextHasEnded(t *testing.T) {
 		}
 	})
 }
+
+func TestACheckpointAfterFinishIsRefused(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		store := s.open()
+		ok(t, store.Finish(t.Context()))
+		store.set("a=1")
+		_, err := store.Checkpoint(t.Context())
+		is(t, err, cairn.ErrStopped)
+		says(t, store.Cut(cairn.Trigger{}), "empty")
+	})
+}
+
+func TestACutInsideATimerCallbackFailsAndLosesNoTimer(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		store := s.open()
+		timers, err := state.NewEventTimers(store, "timers", codec.String)
+		ok(t, errors.Join(err, timers.Set("a", 5)))
+		says(t, timers.Advance(5, func(string, int64) error {
+			_, err := store.Checkpoint(t.Context())
+			return err
+		}), "inside a callback")
+		store.commit()
+		at, _, err := timers.Next()
+		ok(t, err)
+		equal(t, "the next timer", at, 5)
+	})
+}

@@ -33,13 +33,13 @@ var (
 	ErrMaterializationSkipped = materializer.ErrSkipped
 	// ErrBusy means that a savepoint, or too many checkpoints, are in flight already.
 	ErrBusy = checkpoint.ErrBusy
-	// ErrStopped means that the job is stopping, or has stopped, with a savepoint.
+	// ErrStopped means that the job is stopping, or has stopped, with a savepoint or at the end of its input.
 	ErrStopped = checkpoint.ErrStopped
 	// ErrStaleAttempt means that the task has been replaced, or its coordinator has. Close it and open it again.
 	ErrStaleAttempt = checkpoint.ErrStaleAttempt
 
-	// ErrIncompatible means that the stored state does not fit the job's operators, key groups or delegate.
-	ErrIncompatible = checkpoint.ErrIncompatible
+	// ErrIncompatible means that the stored state does not fit the job's operators, key groups or delegate, or a declaration.
+	ErrIncompatible = ref.ErrIncompatible
 	// ErrNoState means that there is no checkpoint or savepoint where one was asked for.
 	ErrNoState = checkpoint.ErrNoState
 	// ErrExpired means that a checkpoint is not, or no longer, retained.

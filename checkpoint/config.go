@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -129,17 +130,17 @@ func (c Config) fit(manifest *Manifest) (keyGroups int, err error) {
 	}
 	if manifest.KeyGroupFunction != statebackend.KeyGroupFunction {
 		return 0, fmt.Errorf("%w: its keys were grouped by %q, and this release uses %q, so they would be looked for in the wrong tasks",
-			ErrIncompatible, manifest.KeyGroupFunction, statebackend.KeyGroupFunction)
+			ref.ErrIncompatible, manifest.KeyGroupFunction, statebackend.KeyGroupFunction)
 	}
 	if c.KeyGroups != 0 && c.KeyGroups != manifest.KeyGroups {
 		return 0, fmt.Errorf("%w: it has %d key groups, not %d, and a key's group is part of the stored key; rewrite a savepoint to change the number",
-			ErrIncompatible, manifest.KeyGroups, c.KeyGroups)
+			ref.ErrIncompatible, manifest.KeyGroups, c.KeyGroups)
 	}
 	for _, stored := range manifest.Operators {
 		kept := slices.ContainsFunc(c.Operators, func(o Operator) bool { return o.Name == stored.Name })
 		if !kept && stored.hasState() && !slices.Contains(c.DropOperators, stored.Name) {
-			return 0, fmt.Errorf("%w: it has state for the operator %q, which the job lacks; name it in DropOperators to discard that state",
-				ErrIncompatible, stored.Name)
+			return 0, fmt.Errorf("%w: it has state for the operator %q, which the job lacks; give an operator that name, or put it in DropOperators to discard the state",
+				ref.ErrIncompatible, stored.Name)
 		}
 	}
 	return manifest.KeyGroups, validateShape(c.Operators, manifest.KeyGroups)

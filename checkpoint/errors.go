@@ -21,8 +21,6 @@ var (
 	// ErrStaleAttempt is wrapped by the error for a message from a task that has been replaced.
 	// That task must close, and restore under a new assignment.
 	ErrStaleAttempt = errors.New("the attempt has ended")
-	// ErrIncompatible is wrapped by the error for stored state that does not fit the job.
-	ErrIncompatible = errors.New("the stored state does not fit the job")
 	// ErrNoState is wrapped by the error for reading a location that Cairn has not written.
 	ErrNoState = errors.New("no checkpoint or savepoint is stored here")
 	// ErrExpired is wrapped by the error for a checkpoint that is not, or no longer, retained.

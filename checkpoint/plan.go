@@ -104,7 +104,7 @@ func distributeLists(stored OperatorState, plan []TaskState) error {
 				lists[list.Name] = s
 			}
 			if s.mode != list.Mode {
-				return fmt.Errorf("%w: the tasks of %q disagree on the kind of the operator state %q", ErrIncompatible, stored.Name, list.Name)
+				return fmt.Errorf("%w: the tasks of %q disagree on the kind of the operator state %q", ref.ErrIncompatible, stored.Name, list.Name)
 			}
 			s.byTask[i], s.all = list.Elements, append(s.all, list.Elements...)
 		}

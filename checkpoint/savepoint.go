@@ -33,7 +33,7 @@ type SavepointOptions struct {
 func ReadSavepoint(ctx context.Context, savepoint storage.Storage) (*Manifest, error) {
 	record, err := readRecord(ctx, savepoint, SavepointManifest)
 	if errors.Is(err, storage.ErrNotFound) {
-		return nil, fmt.Errorf("%s is not a complete savepoint: %w", savepoint.Location(), ErrNoState)
+		return nil, fmt.Errorf("%s is not a complete savepoint (if it is a job's location, `cairn savepoint` makes one from it): %w", savepoint.Location(), ErrNoState)
 	} else if err != nil {
 		return nil, err
 	}

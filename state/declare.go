@@ -9,6 +9,7 @@ import (
 	"github.com/cairn-state/cairn/internal/catalog"
 	"github.com/cairn-state/cairn/internal/layout"
 	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/ref"
 )
 
 // Handle is what states are declared on: a *cairn.Store, or an operator from package offline.
@@ -17,7 +18,7 @@ type Handle = space.Handle
 var (
 	// ErrIncompatible is wrapped by the error for a declaration whose kind or codecs
 	// differ from those of the existing state, or whose name hashes to the same ID as another's.
-	ErrIncompatible = catalog.ErrIncompatible
+	ErrIncompatible = ref.ErrIncompatible
 	// ErrUnordered is wrapped by the error of a range call on a map whose keys'
 	// codec does not preserve order.
 	ErrUnordered = errors.New("the codec does not preserve order")

@@ -68,7 +68,7 @@ func (t *Timers[K]) Next() (at int64, pending bool, err error) {
 // Fire may use any state, and may set and delete timers; one that it sets no later
 // than to fires within this call. If fire fails, its timer stays pending and
 // Advance returns an error that wraps the failure. What fire had changed is not undone.
-// It must not take a cut, which would hold neither its timer nor the rest of its work.
+// A cut within fire fails, since it would hold neither the timer nor the rest of its work.
 //
 // For event timers the watermark rises to each timer's time before it fires, and
 // at last to the given time, as by [AdvanceWatermark].

@@ -3,7 +3,6 @@
 package catalog
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"unicode/utf8"
@@ -15,9 +14,6 @@ import (
 
 // MaxNameSize limits the name of a state, in bytes.
 const MaxNameSize = 1024
-
-// ErrIncompatible is wrapped by the error for two descriptions that cannot share their data.
-var ErrIncompatible = errors.New("incompatible with the existing state")
 
 // Kind is the type of a state. The strings are part of the stored format.
 type Kind string
@@ -121,6 +117,9 @@ func (s *State) Validate() error {
 
 // CanRead checks that s can read whatever was written under stored.
 func (s *State) CanRead(stored *State) error {
+	if s.Kind == stored.Kind && (s.Namespace == "") != (stored.Namespace == "") {
+		return fmt.Errorf("state %q is %w: a namespace cannot be added or removed", s.Name, ref.ErrIncompatible)
+	}
 	parts := []struct{ what, declared, stored string }{
 		{"kind", string(s.Kind), string(stored.Kind)},
 		{"key codec", s.Key, stored.Key},
@@ -129,12 +128,12 @@ func (s *State) CanRead(stored *State) error {
 	}
 	for _, part := range parts {
 		if part.declared != part.stored {
-			return fmt.Errorf("state %q is %w: its %s is %q, but was %q", s.Name, ErrIncompatible, part.what, part.declared, part.stored)
+			return fmt.Errorf("state %q is %w: its %s is %q, but was %q", s.Name, ref.ErrIncompatible, part.what, part.declared, part.stored)
 		}
 	}
 	if len(s.Values) < len(stored.Values) || !slices.Equal(s.Values[:len(stored.Values)], stored.Values) {
 		return fmt.Errorf("state %q is %w: its value codecs are %q, but were %q; keep those and add to them with codec.Upgrade",
-			s.Name, ErrIncompatible, s.Values, stored.Values)
+			s.Name, ref.ErrIncompatible, s.Values, stored.Values)
 	}
 	return nil
 }

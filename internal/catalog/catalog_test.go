@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cairn-state/cairn/internal/layout"
+	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -64,7 +65,7 @@ func TestMergeRefusesTasksThatDisagree(t *testing.T) {
 		{value(first, "bool"), value(second, "bool")},
 	} {
 		_, err := Merge([][]byte{encode(t, states[0]), encode(t, states[1])})
-		if !errors.Is(err, ErrIncompatible) || !strings.Contains(err.Error(), strconv.Quote(states[1].Name)) {
+		if !errors.Is(err, ref.ErrIncompatible) || !strings.Contains(err.Error(), strconv.Quote(states[1].Name)) {
 			t.Errorf("%+v: got %v", states, err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/wire"
+	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -64,7 +65,7 @@ func Check(states []State) error {
 			continue
 		}
 		if owner, taken := owners[id]; taken {
-			return fmt.Errorf("state %q is %w %q: their names hash to one ID, so rename the new one", state.Name, ErrIncompatible, owner)
+			return fmt.Errorf("state %q is %w %q: their names hash to one ID, so rename the new one", state.Name, ref.ErrIncompatible, owner)
 		}
 		owners[id] = state.Name
 	}

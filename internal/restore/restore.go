@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/changelog"
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/workdir"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -38,7 +37,7 @@ func Open(ctx context.Context, provider statebackend.Provider, dir *workdir.Dir,
 	for _, part := range based {
 		if part.Base.Format != provider.Format() {
 			return nil, fmt.Errorf("%w: it was written by the delegate %q, and this one is %q; a canonical savepoint restores on either",
-				checkpoint.ErrIncompatible, part.Base.Format, provider.Format())
+				ref.ErrIncompatible, part.Base.Format, provider.Format())
 		}
 		delegate.Bases = append(delegate.Bases, statebackend.BaseSource{Groups: part.Groups, Files: part.Base.Files, Fetch: fetcher})
 		keyed.Kept = cmp.Or(keyed.Kept, part.Base)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/catalog"
+	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -75,7 +76,7 @@ func (s *Space) declare(want catalog.State) (e *entry, isNew bool, err error) {
 	}
 	if e.declared() && (want.TTL != e.TTL || len(want.Values) != len(e.Values)) {
 		return nil, false, fmt.Errorf("state %q is %w: it is already declared with another TTL or codec version",
-			want.Name, catalog.ErrIncompatible)
+			want.Name, ref.ErrIncompatible)
 	}
 	if want.TTL != e.TTL {
 		e.Revision++

@@ -110,6 +110,11 @@ func (s *Space) Snapshot() (ref.Unkeyed, error) {
 	if s.err != nil {
 		return ref.Unkeyed{}, s.err
 	}
+	for _, e := range s.states {
+		if e.queue != nil && len(e.queue.firing) > 0 {
+			return ref.Unkeyed{}, fmt.Errorf("a cut inside a callback of the timers %q would lose the timer that is firing", e.Name)
+		}
+	}
 	if err := s.sweepAtCut(); err != nil {
 		return ref.Unkeyed{}, err
 	}

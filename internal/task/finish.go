@@ -46,6 +46,9 @@ func (t *Task) Finish(ctx context.Context) error {
 	return nil
 }
 
+// Finished reports whether Finish has stored the last state.
+func (t *Task) Finished() bool { return t.finalReport() != nil }
+
 func (t *Task) finalReport() *checkpoint.Report {
 	t.mu.Lock()
 	defer t.mu.Unlock()

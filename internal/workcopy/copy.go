@@ -13,7 +13,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/workdir"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -137,7 +136,7 @@ func (c *Copy) Names() []string {
 
 // NoOperator returns the error for a name that is not among those known.
 func NoOperator(name string, known []string) error {
-	return fmt.Errorf("%w: there is no operator %q, only %q", checkpoint.ErrIncompatible, name, known)
+	return fmt.Errorf("%w: there is no operator %q, only %q", ref.ErrIncompatible, name, known)
 }
 
 // Regroup returns a new copy with another number of key groups, which shares this one's budget.

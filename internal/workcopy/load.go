@@ -62,7 +62,7 @@ func Narrow(manifest *checkpoint.Manifest, operators []string) (*checkpoint.Mani
 func (c *Copy) load(ctx context.Context, store storage.Storage, manifest *checkpoint.Manifest) error {
 	if manifest.KeyGroupFunction != statebackend.KeyGroupFunction {
 		return fmt.Errorf("%w: its keys were grouped by %q, and this release knows only %q",
-			checkpoint.ErrIncompatible, manifest.KeyGroupFunction, statebackend.KeyGroupFunction)
+			ref.ErrIncompatible, manifest.KeyGroupFunction, statebackend.KeyGroupFunction)
 	}
 	c.ID, c.Lineage, c.Time, c.Unaligned = manifest.ID, manifest.Lineage, manifest.Time, manifest.Unaligned
 
