@@ -27,8 +27,8 @@ var (
 
 	// ErrTooManyFailures means that CheckpointPolicy.FailureLimit checkpoints in a row have failed.
 	ErrTooManyFailures = checkpoint.ErrTooManyFailures
-	// ErrMaterializerGaveUp means that MaterializePolicy.FailureLimit materializations in a row have failed.
-	ErrMaterializerGaveUp = materializer.ErrGaveUp
+	// ErrMaterializationGaveUp means that MaterializePolicy.FailureLimit materializations in a row have failed.
+	ErrMaterializationGaveUp = materializer.ErrGaveUp
 	// ErrMaterializationSkipped means that an earlier base or a savepoint is still open. The run starts when that ends.
 	ErrMaterializationSkipped = materializer.ErrSkipped
 	// ErrBusy means that a savepoint, or too many checkpoints, are in flight already.

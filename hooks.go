@@ -29,9 +29,9 @@ type Hooks struct {
 // first checkpoint that can include a write made now.
 func (s *Store) NextCut() CheckpointID { return s.task.NextCut() }
 
-// Attach adds hooks for the rest of the store's life.
-func (s *Store) Attach(hooks Hooks) {
-	s.task.Attach(task.Hooks{Cut: hooks.Cut, Completed: hooks.Completed, Health: hooks.Health, Close: hooks.Close})
+// AddHooks adds hooks for the rest of the store's life.
+func (s *Store) AddHooks(hooks Hooks) {
+	s.task.AddHooks(task.Hooks{Cut: hooks.Cut, Completed: hooks.Completed, Health: hooks.Health, Close: hooks.Close})
 	if hooks.Drain != nil {
 		s.drains = append(s.drains, hooks.Drain)
 	}

@@ -252,7 +252,7 @@ func TestADeclineBecauseOfATakeoverEndsTheJobOnlyIfThereWasOne(t *testing.T) {
 		former := s.open()
 		former.commit("a=1")
 		// A sink declines every cut like this once a later epoch has opened its target.
-		former.Attach(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) {
+		former.AddHooks(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) {
 			return func(context.Context) error { return cairn.ErrFenced }, nil
 		}})
 		decline := func() {

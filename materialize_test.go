@@ -248,7 +248,7 @@ func TestTheStoreFailsWhenEveryMaterializationHangs(t *testing.T) {
 		time.Sleep(3 * time.Minute)
 		equal(t, "failed runs", store.Stats().Materializer.Failed, 3)
 		_, err := store.Checkpoint(t.Context())
-		is(t, err, cairn.ErrMaterializerGaveUp)
+		is(t, err, cairn.ErrMaterializationGaveUp)
 	})
 }
 

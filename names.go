@@ -15,13 +15,14 @@ type (
 	TaskID = ref.TaskID
 	// Operator is one step of a job: a name, a parallelism, and whether it is a source.
 	Operator = checkpoint.Operator
-	// Start chooses a savepoint or an older checkpoint to begin from.
+	// Start chooses what to begin from: a Savepoint, an older Checkpoint, or Empty state.
 	Start = checkpoint.Start
-	// CheckpointPolicy says when to checkpoint, how many to keep, and when to give up.
+	// CheckpointPolicy says when to checkpoint (Every, MinPause), how many to Retain,
+	// and when to give up (Timeout, FailureLimit).
 	CheckpointPolicy = checkpoint.Policy
-	// MaterializePolicy says when to upload a new base, so that the log can be truncated.
+	// MaterializePolicy says when to upload a new base (Every, LogBytes), so that the log can be truncated.
 	MaterializePolicy = materializer.Policy
-	// SavepointOptions chooses a savepoint's format, and whether the job stops with it.
+	// SavepointOptions says whether a savepoint is Canonical, and whether the job is to Stop with it.
 	SavepointOptions = checkpoint.SavepointOptions
 	// Pending is a checkpoint or savepoint on its way to storage.
 	Pending = checkpoint.Pending

@@ -54,7 +54,7 @@ func TestEachKindOfFailureCountsOncePerCheckpoint(t *testing.T) {
 			synctest.Wait()
 			for _, task := range c.tasks {
 				fault := faultstore.ErrInjected
-				task.Attach(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) { return nil, fault }})
+				task.AddHooks(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) { return nil, fault }})
 				_, err := task.RunDue()
 				is(c.t, err, fault)
 				fault = nil
@@ -72,7 +72,7 @@ func TestEachKindOfFailureCountsOncePerCheckpoint(t *testing.T) {
 			}
 			return pending
 		},
-		checkpoint.Expired: func(c *cluster) *cairn.Pending { return c.trigger() },
+		checkpoint.TimedOut: func(c *cluster) *cairn.Pending { return c.trigger() },
 		checkpoint.CommitFailed: func(c *cluster) *cairn.Pending {
 			c.Fail(faultstore.List, checkpoint.HeadPrefix)
 			return c.begin()
@@ -187,7 +187,7 @@ func TestPeriodicCheckpointsKeepTheirPaceAndTheirPause(t *testing.T) {
 			inBubble(t, func(t *testing.T, s *site) {
 				s.options.Checkpoints = test.policy
 				store := s.open()
-				store.Attach(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) {
+				store.AddHooks(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) {
 					return func(context.Context) error { time.Sleep(test.upload); return nil }, nil
 				}})
 				cuts, end := 0, time.After(time.Minute+time.Millisecond)

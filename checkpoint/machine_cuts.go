@@ -89,7 +89,7 @@ func (m *machine) tick(now time.Time) {
 	for _, c := range slices.Clone(m.cuts) {
 		if c.phase == collecting && !now.Before(c.deadline()) {
 			late := m.tasks[slices.Index(c.shares, nil)].id
-			m.abort(c, &Failure{Reason: Expired, Task: &late, Err: fmt.Errorf("no acknowledgement within %s", c.trigger.Timeout)}, now)
+			m.abort(c, &Failure{Reason: TimedOut, Task: &late, Err: fmt.Errorf("no acknowledgement within %s", c.trigger.Timeout)}, now)
 		}
 	}
 	if due, ok := m.periodicDue(); ok && !now.Before(due) {

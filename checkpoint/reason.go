@@ -12,8 +12,8 @@ const (
 	UploadFailed
 	// Declined means that the engine refused the cut. It counts.
 	Declined
-	// Expired means that the timeout passed. It counts.
-	Expired
+	// TimedOut means that the timeout passed. It counts.
+	TimedOut
 	// CommitFailed means that the head record could not be written. It counts.
 	CommitFailed
 	// Subsumed means that a later checkpoint completed first.
@@ -44,7 +44,7 @@ var reasons = [...]struct {
 	{"task_failed", true},
 	{"upload_failed", true},
 	{"declined", true},
-	{"expired", true},
+	{"timed_out", true},
 	{"commit_failed", true},
 	{"subsumed", false},
 	{"shutdown", false},

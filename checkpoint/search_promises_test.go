@@ -95,7 +95,7 @@ func (w *world) checkResults(o *owner, m *machine, results []outcome) {
 				w.violate("checkpoint %d is reported as complete, though it was never in the newest head record", id)
 			}
 			w.acknowledged, o.failures = max(w.acknowledged, id), 0
-		case slices.Contains([]Reason{UploadFailed, Expired, CommitFailed}, ended.err.Reason):
+		case slices.Contains([]Reason{UploadFailed, TimedOut, CommitFailed}, ended.err.Reason):
 			o.failures++
 		}
 	}

@@ -118,7 +118,7 @@ func TestNoPartitionTakesALastCheckpointAfterALoss(t *testing.T) {
 			var busy sync.WaitGroup
 			for partition := range int32(partitions) {
 				w.do(partition, func(s *tally) error {
-					s.Store().Attach(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) {
+					s.Store().AddHooks(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) {
 						cuts.Inc()
 						return nil, nil
 					}})

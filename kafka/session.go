@@ -148,7 +148,7 @@ func (s *session[S]) acceptLoss(lost *OffsetLostError) error {
 func (s *session[S]) serve() error {
 	s.committer = newCommitter(s.group, s.number, s.logger)
 	// These come after the handler's own hooks, which may still emit.
-	s.store.Attach(cairn.Hooks{Cut: s.cut, Completed: s.committer.completed})
+	s.store.AddHooks(cairn.Hooks{Cut: s.cut, Completed: s.committer.completed})
 
 	ctx, stop := context.WithCancel(s.ctx)
 	var helpers sync.WaitGroup

@@ -29,7 +29,7 @@ func bootstrap(ctx context.Context, savepoint storage.Storage) {
 	check(err)
 	check(counts.Set("stone", 7))
 
-	check(writer.Commit(ctx))
+	check(writer.Save(ctx))
 }
 
 func printCounts(ctx context.Context, location storage.Storage) {

@@ -78,7 +78,7 @@ func (r *Reader) Operator(ctx context.Context, name string) (state.Handle, error
 // Save writes the copy, with whatever has been changed in it, as a canonical
 // savepoint at an empty destination. It has only the operators that were copied.
 // A list of operator state that has changed is dealt out to the tasks anew; all
-// else stays with its task. It fails as [Writer.Commit] does.
+// else stays with its task. It fails as [Writer.Save] does.
 func (r *Reader) Save(ctx context.Context, destination storage.Storage) error {
 	_, err := r.copy.Save(ctx, destination)
 	return err

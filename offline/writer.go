@@ -15,7 +15,7 @@ type WriterOptions struct {
 	// KeyGroups is that of the job which will start from the savepoint. The default is 128.
 	KeyGroups int
 
-	// WorkDir is where state is kept until Commit. The default is "cairn" under [os.UserCacheDir].
+	// WorkDir is where state is kept until Save. The default is "cairn" under [os.UserCacheDir].
 	WorkDir string
 	// Memory is the bytes for caches and unwritten changes. The default is 128 MiB.
 	Memory int64
@@ -30,7 +30,7 @@ type Writer struct {
 	destination storage.Storage
 }
 
-// NewWriter begins a savepoint. It checks that destination is empty, and writes nothing there before Commit.
+// NewWriter begins a savepoint. It checks that destination is empty, and writes nothing there before Save.
 func NewWriter(ctx context.Context, destination storage.Storage, options WriterOptions) (*Writer, error) {
 	if _, err := checkpoint.NewSavepoint(ctx, destination); err != nil {
 		return nil, err
@@ -56,16 +56,16 @@ func (w *Writer) Operator(ctx context.Context, name string) (state.Handle, error
 	return handleOf(ctx, operator, w.clock)
 }
 
-// Commit writes the savepoint, its manifest last, and then closes the writer.
+// Save writes the savepoint, its manifest last, and then closes the writer.
 //
 // After an error it may be called again: it has deleted the files that it wrote.
 // Only if the manifest's own write fails do they stay, since the savepoint may be whole.
-func (w *Writer) Commit(ctx context.Context) error {
+func (w *Writer) Save(ctx context.Context) error {
 	if _, err := w.copy.Save(ctx, w.destination); err != nil {
 		return err
 	}
 	return w.Close()
 }
 
-// Close discards whatever has not been committed. Calling it again does nothing.
+// Close discards whatever has not been saved. Calling it again does nothing.
 func (w *Writer) Close() error { return w.copy.Close() }

@@ -39,7 +39,7 @@ func TestWriterTakesMoreStateThanItsMemory(t *testing.T) {
 	for key := range keys {
 		specimen.Do(blobs.Set(key, valueOf(key)))
 	}
-	specimen.Do(writer.Commit(t.Context()))
+	specimen.Do(writer.Save(t.Context()))
 	if report := must(verify.Check(t.Context(), savepoint, verify.Options{Contents: true})); report.Err() != nil || report.Objects < 2 {
 		t.Errorf("the savepoint should be sound and have several segments: %+v", report)
 	}
@@ -67,7 +67,7 @@ func smallWriter(t *testing.T, destination storage.Storage) *offline.Writer {
 	return writer
 }
 
-func TestAFailedCommitLeavesNothingAndCanBeRepeated(t *testing.T) {
+func TestAFailedSaveLeavesNothingAndCanBeRepeated(t *testing.T) {
 	for name, cancels := range map[string]bool{"lost reply": false, "cancelled": true} {
 		t.Run(name, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
@@ -85,11 +85,11 @@ func TestAFailedCommitLeavesNothingAndCanBeRepeated(t *testing.T) {
 				}
 				return err
 			})
-			err := writer.Commit(ctx)
+			err := writer.Save(ctx)
 			if left := must(destination.List(t.Context(), "")); err == nil || len(left) > 0 {
 				t.Fatalf("got %v, and %v is left", err, left)
 			}
-			specimen.Do(writer.Commit(t.Context()), must(verify.Check(t.Context(), destination, verify.Options{})).Err())
+			specimen.Do(writer.Save(t.Context()), must(verify.Check(t.Context(), destination, verify.Options{})).Err())
 		})
 	}
 }
@@ -103,25 +103,25 @@ func TestFilesStayWhenTheManifestMayHaveLanded(t *testing.T) {
 		}
 		return call.Do()
 	})
-	if err := writer.Commit(t.Context()); err == nil || !strings.Contains(err.Error(), "outcome is unknown") {
+	if err := writer.Save(t.Context()); err == nil || !strings.Contains(err.Error(), "outcome is unknown") {
 		t.Errorf("got %v", err)
 	}
 	specimen.Do(must(verify.Check(t.Context(), destination, verify.Options{})).Err())
 }
 
-func TestOfTwoWritersOnlyOneCommits(t *testing.T) {
+func TestOfTwoWritersOnlyOneSaves(t *testing.T) {
 	inner := storage.NewMemory()
 	destination := faultstore.New(inner)
 	loser, winner := smallWriter(t, destination), smallWriter(t, inner)
 	destination.SetHook(func(ctx context.Context, call faultstore.Call) error {
 		if call.Op == faultstore.Create && winner != nil {
-			specimen.Do(winner.Commit(ctx))
+			specimen.Do(winner.Save(ctx))
 			winner = nil
 		}
 		return call.Do()
 	})
-	if err := loser.Commit(t.Context()); !errors.Is(err, storage.ErrExists) {
-		t.Errorf("the second commit gave %v", err)
+	if err := loser.Save(t.Context()); !errors.Is(err, storage.ErrExists) {
+		t.Errorf("the second save gave %v", err)
 	}
 	specimen.Do(must(verify.Check(t.Context(), inner, verify.Options{})).Err())
 	if _, err := offline.NewWriter(t.Context(), inner, offline.WriterOptions{}); !errors.Is(err, storage.ErrExists) {
@@ -129,13 +129,13 @@ func TestOfTwoWritersOnlyOneCommits(t *testing.T) {
 	}
 }
 
-func TestACommittedWriterRefusesMore(t *testing.T) {
+func TestAWriterThatHasSavedRefusesMore(t *testing.T) {
 	writer := smallWriter(t, storage.NewMemory())
 	counts := must(state.NewValue(must(writer.Operator(t.Context(), "a")), "counts", codec.Int, codec.Int))
-	specimen.Do(writer.Commit(t.Context()))
+	specimen.Do(writer.Save(t.Context()))
 	_, known := writer.Operator(t.Context(), "a")
 	_, unknown := writer.Operator(t.Context(), "c")
-	for _, err := range []error{counts.Set(1, 3), known, unknown, writer.Commit(t.Context())} {
+	for _, err := range []error{counts.Set(1, 3), known, unknown, writer.Save(t.Context())} {
 		if !errors.Is(err, cairn.ErrClosed) {
 			t.Errorf("got %v", err)
 		}

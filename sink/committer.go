@@ -66,7 +66,7 @@ func NewCommitter[R any](store *cairn.Store, config Config[R], ask AskFunc) (*Co
 		machine: twophase.NewCommitter(info.Attempt.Epoch, info.Restored),
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
-	store.Attach(cairn.Hooks{
+	store.AddHooks(cairn.Hooks{
 		Cut:       func(cairn.Trigger, bool) (func(context.Context) error, error) { return nil, c.Err() },
 		Completed: c.learn,
 		Drain:     c.drain,

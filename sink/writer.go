@@ -67,7 +67,7 @@ func NewWriter[R any](store *cairn.Store, config Config[R]) (*Writer[R], error) 
 	if err := w.restore(); err != nil {
 		return nil, named(config.Name, err)
 	}
-	store.Attach(cairn.Hooks{Cut: w.cut})
+	store.AddHooks(cairn.Hooks{Cut: w.cut})
 	return w, nil
 }
 

@@ -96,10 +96,10 @@ func (p *Place) empty() {
 func (p *Place) URL() string { return "s3://" + Bucket + "/" + p.Prefix }
 
 // Store returns a store with default options at the place.
-func (p *Place) Store() *s3.Store { return p.StoreWith(s3.Options{}) }
+func (p *Place) Store() *s3.Bucket { return p.StoreWith(s3.Options{}) }
 
 // StoreWith returns a store at the place.
-func (p *Place) StoreWith(options s3.Options) *s3.Store {
+func (p *Place) StoreWith(options s3.Options) *s3.Bucket {
 	p.t.Helper()
 	store, err := s3.New(p.Client, Bucket, p.Prefix, options)
 	if err != nil {

@@ -24,7 +24,7 @@ var jobEvents = []string{
 	"scale out", "scale in", "restore of several parts", "task finished", "restore of a finished task",
 	"checkpoint completed", "restored a checkpoint that was never acknowledged", "materialization", "materialization failed",
 	"savepoint completed", "stop", "started from a savepoint", "started from an older checkpoint", "started from nothing",
-	"cut failed: upload_failed", "cut failed: declined", "cut failed: expired", "cut failed: commit_failed",
+	"cut failed: upload_failed", "cut failed: declined", "cut failed: timed_out", "cut failed: commit_failed",
 	"cut failed: subsumed", "cut failed: failover", "cut failed: savepoint_failed",
 	"recovered without a restart",
 }

@@ -51,7 +51,7 @@ func openReader(store *cairn.Store, h *history, partitions []int, ballast int) (
 	if r.info.Finished && !r.exhausted() {
 		return nil, fmt.Errorf("%w: task %s is restored as finished, at %v", errWrongState, r.info.Task, r.cursors)
 	}
-	store.Attach(cairn.Hooks{Cut: func(trigger cairn.Trigger, final bool) (func(context.Context) error, error) {
+	store.AddHooks(cairn.Hooks{Cut: func(trigger cairn.Trigger, final bool) (func(context.Context) error, error) {
 		h.cut(trigger, final, r.places())
 		elements := make([]string, len(r.cursors))
 		for i, c := range r.cursors {

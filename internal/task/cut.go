@@ -187,7 +187,7 @@ func (t *Task) acknowledge(ctx context.Context, trigger checkpoint.Trigger, c *c
 	case t.life.Err() != nil:
 		t.decline(trigger.ID, c.holdings, checkpoint.TaskClosing, context.Cause(t.life))
 	case c.saving == nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
-		t.decline(trigger.ID, c.holdings, checkpoint.Expired, err)
+		t.decline(trigger.ID, c.holdings, checkpoint.TimedOut, err)
 	default:
 		t.decline(trigger.ID, c.holdings, reason, err)
 	}

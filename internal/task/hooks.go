@@ -20,8 +20,8 @@ type Hooks struct {
 	Close func()
 }
 
-// Attach adds hooks for the rest of the task's life.
-func (t *Task) Attach(hooks Hooks) {
+// AddHooks adds hooks for the rest of the task's life.
+func (t *Task) AddHooks(hooks Hooks) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.hooks = append(t.hooks, hooks)

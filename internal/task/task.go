@@ -52,7 +52,7 @@ type Config struct {
 	OnOverdue      func(*materializer.OverdueError)
 }
 
-// Task is a restored task. Its owner calls Cut, RunDue, Decline, Finish, Attach
+// Task is a restored task. Its owner calls Cut, RunDue, Decline, Finish, AddHooks
 // and Close; any goroutine may call the rest.
 type Task struct {
 	Space        *space.Space

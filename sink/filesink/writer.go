@@ -51,7 +51,7 @@ func attachWriter(store *cairn.Store, config Config, attach func(sink.Config[fil
 		return nil, err
 	}
 	w.attempt = store.Info().Attempt.Number
-	store.Attach(cairn.Hooks{Close: w.close})
+	store.AddHooks(cairn.Hooks{Close: w.close})
 	return w, nil
 }
 

@@ -30,48 +30,48 @@ const (
 var errUploadLost = errors.New("the server dropped the multipart upload")
 
 // Create implements [storage.Storage]. Up to PartSize bytes take one request.
-func (s *Store) Create(ctx context.Context, name string, data io.ReaderAt, size int64) error {
+func (b *Bucket) Create(ctx context.Context, name string, data io.ReaderAt, size int64) error {
 	err := objectname.CheckCreate(name, size)
 	switch {
 	case err != nil:
 	case size > maxParts*maxPartSize:
 		err = fmt.Errorf("%d bytes are more than S3 takes in one object", size)
-	case size <= s.options.PartSize:
-		err = s.send(ctx, io.NewSectionReader(data, 0, size), func(ctx context.Context, body io.Reader) error {
-			_, err := s.client.PutObject(ctx, &awss3.PutObjectInput{
-				Bucket: &s.bucket, Key: s.key(name), IfNoneMatch: new("*"), Body: body, ContentLength: &size,
+	case size <= b.options.PartSize:
+		err = b.send(ctx, io.NewSectionReader(data, 0, size), func(ctx context.Context, body io.Reader) error {
+			_, err := b.client.PutObject(ctx, &awss3.PutObjectInput{
+				Bucket: &b.bucket, Key: b.key(name), IfNoneMatch: new("*"), Body: body, ContentLength: &size,
 			})
 			return err
 		})
 	default:
 		err = errUploadLost
 		for n := 0; n < maxUploads && errors.Is(err, errUploadLost); n++ {
-			err = s.createInParts(ctx, name, data, size)
+			err = b.createInParts(ctx, name, data, size)
 		}
 	}
 	if httpStatus(err) == http.StatusPreconditionFailed {
 		err = errTaken
 	}
-	return s.failed("create", name, err)
+	return b.failed("create", name, err)
 }
 
 // upload is one multipart upload.
 type upload struct {
-	*Store
+	*Bucket
 	name     string
 	id       *string
 	checksum types.ChecksumAlgorithm
 }
 
-func (s *Store) createInParts(ctx context.Context, name string, data io.ReaderAt, size int64) error {
-	u := upload{Store: s, name: name}
+func (b *Bucket) createInParts(ctx context.Context, name string, data io.ReaderAt, size int64) error {
+	u := upload{Bucket: b, name: name}
 	// The SDK adds a checksum to each part unless told not to, and the upload must announce it.
-	if s.client.Options().RequestChecksumCalculation == aws.RequestChecksumCalculationWhenSupported {
+	if b.client.Options().RequestChecksumCalculation == aws.RequestChecksumCalculationWhenSupported {
 		u.checksum = types.ChecksumAlgorithmCrc32
 	}
-	err := s.retry(ctx, func(t *try) error {
-		reply, err := s.client.CreateMultipartUpload(t.ctx, &awss3.CreateMultipartUploadInput{
-			Bucket: &s.bucket, Key: s.key(name), ChecksumAlgorithm: u.checksum,
+	err := b.retry(ctx, func(t *try) error {
+		reply, err := b.client.CreateMultipartUpload(t.ctx, &awss3.CreateMultipartUploadInput{
+			Bucket: &b.bucket, Key: b.key(name), ChecksumAlgorithm: u.checksum,
 		})
 		if err == nil {
 			u.id = reply.UploadId
@@ -149,8 +149,8 @@ func (u upload) abort(ctx context.Context) {
 }
 
 // send retries a request that has data as its body.
-func (s *Store) send(ctx context.Context, data *io.SectionReader, request func(context.Context, io.Reader) error) error {
-	return s.retry(ctx, func(t *try) error {
+func (b *Bucket) send(ctx context.Context, data *io.SectionReader, request func(context.Context, io.Reader) error) error {
+	return b.retry(ctx, func(t *try) error {
 		body := &source{data: data, try: t}
 		err := request(t.ctx, io.NewSectionReader(body, 0, data.Size()))
 		if readErr := body.detach(); readErr != nil {

@@ -17,32 +17,32 @@ import (
 const maxDeletesPerRequest = 1000
 
 // Delete implements [storage.Storage]. It takes one request for each 1,000 names.
-func (s *Store) Delete(ctx context.Context, names ...string) error {
+func (b *Bucket) Delete(ctx context.Context, names ...string) error {
 	objects := make([]types.ObjectIdentifier, len(names))
 	for i, name := range names {
 		if err := objectname.Check(name); err != nil {
-			return s.failed("delete", name, err)
+			return b.failed("delete", name, err)
 		}
-		objects[i].Key = s.key(name)
+		objects[i].Key = b.key(name)
 	}
 	var refusals error
 	for batch := range slices.Chunk(objects, maxDeletesPerRequest) {
-		err := s.retry(ctx, func(t *try) error { return s.deleteBatch(t.ctx, batch) })
+		err := b.retry(ctx, func(t *try) error { return b.deleteBatch(t.ctx, batch) })
 		if err != nil && !errors.Is(err, errNotDeleted) {
-			return s.failed("delete in", "", err)
+			return b.failed("delete in", "", err)
 		}
 		// One stubborn object must not keep those of later batches for ever.
 		refusals = errors.Join(refusals, err)
 	}
-	return s.failed("delete in", "", refusals)
+	return b.failed("delete in", "", refusals)
 }
 
 var errNotDeleted = errors.New("not deleted")
 
 // deleteBatch turns the failures that a successful reply lists into an error.
-func (s *Store) deleteBatch(ctx context.Context, batch []types.ObjectIdentifier) error {
-	reply, err := s.client.DeleteObjects(ctx, &awss3.DeleteObjectsInput{
-		Bucket: &s.bucket, Delete: &types.Delete{Objects: batch, Quiet: new(true)},
+func (b *Bucket) deleteBatch(ctx context.Context, batch []types.ObjectIdentifier) error {
+	reply, err := b.client.DeleteObjects(ctx, &awss3.DeleteObjectsInput{
+		Bucket: &b.bucket, Delete: &types.Delete{Objects: batch, Quiet: new(true)},
 	})
 	if err != nil {
 		return err

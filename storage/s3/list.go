@@ -14,17 +14,17 @@ import (
 )
 
 // List implements [storage.Storage]. It takes one request for each 1,000 objects.
-func (s *Store) List(ctx context.Context, prefix string) ([]storage.Entry, error) {
+func (b *Bucket) List(ctx context.Context, prefix string) ([]storage.Entry, error) {
 	// Some servers would resolve "..", where S3 finds nothing.
 	if objectname.CheckPrefix(prefix) != nil {
-		return nil, s.failed("list", prefix, ctx.Err())
+		return nil, b.failed("list", prefix, ctx.Err())
 	}
 	var entries []storage.Entry
-	request := &awss3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: s.key(prefix)}
+	request := &awss3.ListObjectsV2Input{Bucket: &b.bucket, Prefix: b.key(prefix)}
 	for {
 		var page *awss3.ListObjectsV2Output
-		err := s.retry(ctx, func(t *try) (err error) {
-			page, err = s.client.ListObjectsV2(t.ctx, request)
+		err := b.retry(ctx, func(t *try) (err error) {
+			page, err = b.client.ListObjectsV2(t.ctx, request)
 			if err == nil && page.IsTruncated == nil {
 				// The SDK takes an empty body for an empty listing.
 				err = errors.New("the reply is not an S3 listing")
@@ -32,11 +32,11 @@ func (s *Store) List(ctx context.Context, prefix string) ([]storage.Entry, error
 			return err
 		})
 		if err != nil {
-			return nil, s.failed("list", prefix, err)
+			return nil, b.failed("list", prefix, err)
 		}
 		for _, object := range page.Contents {
 			// Consoles leave folder markers, which end in a slash.
-			name, ours := strings.CutPrefix(aws.ToString(object.Key), s.prefix)
+			name, ours := strings.CutPrefix(aws.ToString(object.Key), b.prefix)
 			if ours && strings.HasPrefix(name, prefix) && objectname.Check(name) == nil {
 				entries = append(entries, storage.Entry{Name: name, Size: aws.ToInt64(object.Size)})
 			}
@@ -45,11 +45,11 @@ func (s *Store) List(ctx context.Context, prefix string) ([]storage.Entry, error
 			break
 		}
 		if next := aws.ToString(page.NextContinuationToken); next == "" || next == aws.ToString(request.ContinuationToken) {
-			return nil, s.failed("list", prefix, errors.New("the server cut the listing short, with no way to go on"))
+			return nil, b.failed("list", prefix, errors.New("the server cut the listing short, with no way to go on"))
 		}
 		request.ContinuationToken = page.NextContinuationToken
 	}
 	// Not every server lists in S3's order.
-	slices.SortFunc(entries, func(a, b storage.Entry) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(entries, func(x, y storage.Entry) int { return strings.Compare(x.Name, y.Name) })
 	return slices.Compact(entries), nil
 }

@@ -19,7 +19,7 @@ import (
 // Credentials, region and endpoint come from the usual AWS environment variables
 // and files. With an endpoint of your own (AWS_ENDPOINT_URL), requests use path
 // style and the region is optional. For anything else, give [New] a client.
-func Open(ctx context.Context, url string) (*Store, error) {
+func Open(ctx context.Context, url string) (*Bucket, error) {
 	scheme, rest := objectname.CutScheme(url)
 	bucket, prefix, _ := strings.Cut(rest, "/")
 	// The URL is not echoed, since it may hold a secret.

@@ -13,21 +13,21 @@ import (
 
 // Read implements [storage.Storage]. Up to PartSize bytes take one request;
 // further parts are fetched in parallel, ahead of the reader.
-func (s *Store) Read(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error) {
+func (b *Bucket) Read(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error) {
 	if err := objectname.CheckRead(name, offset, length); err != nil {
-		return nil, s.failed("read", name, err)
+		return nil, b.failed("read", name, err)
 	}
 	offset = min(offset, maxParts*maxPartSize) // past the end of any object
 	if length == storage.ToEnd {
 		length = math.MaxInt64
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	o := &object{store: s, ctx: ctx, name: name}
+	o := &object{bucket: b, ctx: ctx, name: name}
 	// A range cannot be empty, yet an empty read must find out whether the object exists.
-	first := &stream{object: o, next: offset, end: offset + max(1, min(length, s.options.PartSize))}
-	if err := s.retry(ctx, first.request); err != nil {
+	first := &stream{object: o, next: offset, end: offset + max(1, min(length, b.options.PartSize))}
+	if err := b.retry(ctx, first.request); err != nil {
 		cancel()
-		return nil, s.failed("read", name, err)
+		return nil, b.failed("read", name, err)
 	}
 	end := offset + max(0, min(length, o.size-offset))
 	first.end = min(first.end, end)
@@ -61,7 +61,7 @@ func (d *download) Read(p []byte) (int, error) {
 		if err == nil {
 			return n, nil
 		} else if !errors.Is(err, errPartEnd) {
-			d.err = d.object.store.failed("read", d.object.name, err)
+			d.err = d.object.bucket.failed("read", d.object.name, err)
 			break
 		}
 		d.parts[0].close()
@@ -71,7 +71,7 @@ func (d *download) Read(p []byte) (int, error) {
 }
 
 func (d *download) beginParts() {
-	store := d.object.store
+	store := d.object.bucket
 	for d.next < d.end {
 		buffered := store.readAhead.TryAcquire(1)
 		if !buffered && len(d.parts) > 0 {
@@ -102,7 +102,7 @@ var errPartEnd = errors.New("end of part")
 
 // prefetched is a part that a goroutine of its own reads into a buffer.
 type prefetched struct {
-	store  *Store
+	bucket *Bucket
 	buffer *[]byte
 
 	done   chan struct{} // closing it hands the fields below to the reader
@@ -110,10 +110,10 @@ type prefetched struct {
 	err    error
 }
 
-// prefetch takes over a unit of the store's readAhead.
+// prefetch takes over a unit of the bucket's readAhead.
 func prefetch(s *stream) *prefetched {
-	p := &prefetched{store: s.object.store, done: make(chan struct{})}
-	p.buffer, _ = p.store.buffers.Get().(*[]byte)
+	p := &prefetched{bucket: s.object.bucket, done: make(chan struct{})}
+	p.buffer, _ = p.bucket.buffers.Get().(*[]byte)
 	p.unread = (*p.buffer)[:s.end-s.next]
 	go func() {
 		defer close(p.done)
@@ -138,6 +138,6 @@ func (p *prefetched) Read(into []byte) (int, error) {
 
 func (p *prefetched) close() {
 	<-p.done
-	p.store.buffers.Put(p.buffer)
-	p.store.readAhead.Release(1)
+	p.bucket.buffers.Put(p.buffer)
+	p.bucket.readAhead.Release(1)
 }

@@ -44,11 +44,11 @@ func (t *try) end() {
 
 // retry calls send until it succeeds or fails for good. The SDK's retryer would
 // not do: it cannot see a stall, a conflict or a reply that breaks off.
-func (s *Store) retry(ctx context.Context, send func(*try) error) error {
+func (b *Bucket) retry(ctx context.Context, send func(*try) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	patience := s.options.StallTimeout
+	patience := b.options.StallTimeout
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = min(patience, time.Until(deadline)/4)
 	}
@@ -74,7 +74,7 @@ func (s *Store) retry(ctx context.Context, send func(*try) error) error {
 		}
 		lastFault = err
 		return struct{}{}, err
-	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(uint(s.maxTries)), backoff.WithMaxElapsedTime(maxRetryTime))
+	}, backoff.WithBackOff(pauses), backoff.WithMaxTries(uint(b.maxTries)), backoff.WithMaxElapsedTime(maxRetryTime))
 	if err == nil || ctx.Err() == nil {
 		return err
 	}

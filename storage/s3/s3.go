@@ -30,14 +30,14 @@ const (
 	maxParts    = 10_000
 )
 
-// Options tunes a Store. The zero value is a good one.
+// Options tunes a Bucket. The zero value is a good one.
 type Options struct {
 	// PartSize is the most that one request moves; larger objects go in parts.
 	// It lies between 5 MiB and 5 GiB. The default is 8 MiB.
 	PartSize int64
 
 	// Concurrency is the number of parts that one upload sends at once, and the
-	// number that all downloads together hold ahead of their readers. A Store
+	// number that all downloads together hold ahead of their readers. A Bucket
 	// thus buffers at most Concurrency × PartSize bytes. The default is 4.
 	Concurrency int
 
@@ -47,8 +47,8 @@ type Options struct {
 	StallTimeout time.Duration
 }
 
-// Store is a [storage.Storage] under one prefix of a bucket.
-type Store struct {
+// Bucket is a [storage.Storage] under one prefix of a bucket.
+type Bucket struct {
 	client   *awss3.Client
 	bucket   string
 	prefix   string // empty, or ending in a slash
@@ -63,7 +63,7 @@ type Store struct {
 //
 // The store does its own retrying in place of the client's: it tries a request
 // 10 times, or RetryMaxAttempts times if the client sets that.
-func New(client *awss3.Client, bucket, prefix string, options Options) (*Store, error) {
+func New(client *awss3.Client, bucket, prefix string, options Options) (*Bucket, error) {
 	options.PartSize = cmp.Or(options.PartSize, 8<<20)
 	options.Concurrency = cmp.Or(options.Concurrency, 4)
 	options.StallTimeout = cmp.Or(options.StallTimeout, 5*time.Second)
@@ -83,7 +83,7 @@ func New(client *awss3.Client, bucket, prefix string, options Options) (*Store, 
 	if prefix != "" {
 		prefix += "/"
 	}
-	return &Store{
+	return &Bucket{
 		client: awss3.New(client.Options(), func(o *awss3.Options) {
 			o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
 			o.DisableLogOutputChecksumValidationSkipped = true // a range never has a checksum
@@ -98,11 +98,11 @@ func New(client *awss3.Client, bucket, prefix string, options Options) (*Store, 
 }
 
 // Location implements [storage.Storage].
-func (s *Store) Location() string {
-	return strings.TrimSuffix("s3://"+s.bucket+"/"+s.prefix, "/")
+func (b *Bucket) Location() string {
+	return strings.TrimSuffix("s3://"+b.bucket+"/"+b.prefix, "/")
 }
 
-func (s *Store) key(name string) *string { return new(s.prefix + name) }
+func (b *Bucket) key(name string) *string { return new(b.prefix + name) }
 
 var (
 	errTaken  = fmt.Errorf("%w", storage.ErrExists)
@@ -110,16 +110,16 @@ var (
 )
 
 // failed names the operation and the object in err, which may be nil.
-func (s *Store) failed(op, name string, err error) error {
+func (b *Bucket) failed(op, name string, err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errorCode(err) == "NoSuchBucket":
-		err = fmt.Errorf("bucket %q does not exist: %w", s.bucket, err)
+		err = fmt.Errorf("bucket %q does not exist: %w", b.bucket, err)
 	case errors.Is(err, errTaken) || errors.Is(err, errAbsent):
 	case errors.Is(err, storage.ErrExists) || errors.Is(err, storage.ErrNotFound):
 		// A missing credentials file, say, must not pass for a missing object.
 		err = errors.New(err.Error())
 	}
-	return &fs.PathError{Op: op, Path: s.Location() + "/" + name, Err: err}
+	return &fs.PathError{Op: op, Path: b.Location() + "/" + name, Err: err}
 }

@@ -39,7 +39,7 @@ type requests = map[s3test.Op]int
 
 // proxied runs the test in parallel, with a store behind a proxy. Unless the test says
 // otherwise the store is patient, so that a busy server adds nothing to the counts.
-func proxied(t *testing.T, options s3.Options) (*s3.Store, *s3test.Proxy) {
+func proxied(t *testing.T, options s3.Options) (*s3.Bucket, *s3test.Proxy) {
 	t.Parallel()
 	proxy := s3test.New(t).Proxy(1)
 	options.PartSize, options.StallTimeout = partSize, cmp.Or(options.StallTimeout, time.Minute)

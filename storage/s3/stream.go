@@ -13,9 +13,9 @@ import (
 
 // object is what the requests of one Read share.
 type object struct {
-	store *Store
-	ctx   context.Context
-	name  string
+	bucket *Bucket
+	ctx    context.Context
+	name   string
 
 	// The first reply sets these, before any other request is sent.
 	seen bool
@@ -35,8 +35,8 @@ type stream struct {
 // request asks for the rest of the range. It cuts the range to the object's size.
 func (s *stream) request(t *try) error {
 	o := s.object
-	reply, err := o.store.client.GetObject(t.ctx, &awss3.GetObjectInput{
-		Bucket: &o.store.bucket, Key: o.store.key(o.name), Range: new(fmt.Sprintf("bytes=%d-%d", s.next, s.end-1)),
+	reply, err := o.bucket.client.GetObject(t.ctx, &awss3.GetObjectInput{
+		Bucket: &o.bucket.bucket, Key: o.bucket.key(o.name), Range: new(fmt.Sprintf("bytes=%d-%d", s.next, s.end-1)),
 	})
 	switch {
 	case errorCode(err) == "NoSuchKey":
@@ -92,7 +92,7 @@ func (s *stream) Read(p []byte) (n int, err error) {
 		}
 	}
 	// A try succeeds only with a byte in hand, so a reply that always breaks off ends in an error.
-	err = s.object.store.retry(s.object.ctx, func(t *try) error {
+	err = s.object.bucket.retry(s.object.ctx, func(t *try) error {
 		if err := s.request(t); err != nil {
 			return err
 		}
