@@ -342,7 +342,7 @@ func TestADeleteWhoseOutcomeWasLostIsRepeated(t *testing.T) {
 
 func TestABacklogOfDeletesThatOutlastsTheTimeoutIsWorkedOff(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		s.options.StorageTimeout = 10 * time.Second
+		s.options.StorageTimeout, s.options.Materialize.Every = 10*time.Second, time.Hour
 		store := s.open()
 		s.Fail(faultstore.Delete, "")
 		for range 50 {

@@ -193,7 +193,11 @@ func TestBackPressureMissesAndStorageTraffic(t *testing.T) {
 		for key := range 600 {
 			check(t, values.Set(key, value))
 		}
-		_, _, err = values.Get(0)
+		for key := range 600 {
+			_, _, err = values.Get(key)
+			check(t, err)
+		}
+		_, err = store.Checkpoint(t.Context()) // a cut publishes the counts
 		check(t, err)
 		time.Sleep(30 * time.Second)
 

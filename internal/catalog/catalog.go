@@ -118,7 +118,7 @@ func (s *State) Validate() error {
 // CanRead checks that s can read whatever was written under stored.
 func (s *State) CanRead(stored *State) error {
 	if s.Kind == stored.Kind && (s.Namespace == "") != (stored.Namespace == "") {
-		return fmt.Errorf("state %q is %w: a namespace cannot be added or removed", s.Name, ref.ErrIncompatible)
+		return fmt.Errorf("state %q is %w: a namespace (%q) cannot be added or removed", s.Name, ref.ErrIncompatible, s.Namespace+stored.Namespace)
 	}
 	parts := []struct{ what, declared, stored string }{
 		{"kind", string(s.Kind), string(stored.Kind)},
