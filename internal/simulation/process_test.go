@@ -212,7 +212,7 @@ func (p *process) stepRegion(r *region) error {
 	}
 	for _, id := range r.ids {
 		if err := p.task(id).step(); err != nil {
-			if p.job.Err() != nil {
+			if p.job.Err() != nil || errors.Is(err, cairn.ErrFenced) {
 				return err
 			}
 			p.note("task failed", id, err)
