@@ -300,6 +300,24 @@ func TestAnOpenerThatLosesARaceRestoresTheNewerCheckpoint(t *testing.T) {
 	})
 }
 
+func TestAnOvertakenOpenerThatCannotListDoesNotBlameTheServer(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		creates := 0
+		s.SetHook(func(_ context.Context, call faultstore.Call) error {
+			if call.Is(faultstore.Create, checkpoint.HeadPrefix) {
+				// The second create is the probe, whose name a successor frees by deleting the first.
+				if creates++; creates == 2 {
+					ok(t, s.rival().open().Close())
+				}
+			} else if creates == 2 {
+				return faultstore.ErrInjected
+			}
+			return call.Do()
+		})
+		is(t, s.openErr(), faultstore.ErrInjected)
+	})
+}
+
 func TestASavepointTakesNoRetentionSlotAndBreaksNoReuse(t *testing.T) {
 	s := onPebble(t)
 	store := s.open()

@@ -113,7 +113,9 @@ func checkConditionalCreate(ctx context.Context, store storage.Storage, head *He
 		return err
 	}
 	// The name is also free again if a successor has deleted the record already.
-	if newest, _, err := readNewestHead(ctx, store); err == nil && newest.Token != head.Token {
+	if newest, _, err := readNewestHead(ctx, store); err != nil {
+		return err
+	} else if newest.Token != head.Token {
 		return fencedAt(store, newest.Number).err
 	}
 	return fmt.Errorf("%s overwrote an existing object (an S3 server must honour If-None-Match), so it cannot keep two owners apart: %w",
