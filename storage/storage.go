@@ -33,6 +33,7 @@ type Storage interface {
 
 	// Read returns up to length bytes from offset, fewer if the object ends
 	// first. The caller closes the reader, and keeps ctx alive until then.
+	// Another goroutine may close the reader during a read, to end one that is stuck.
 	Read(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error)
 
 	// List returns every object whose name begins with prefix, sorted by name.

@@ -45,6 +45,7 @@ func Run(t *testing.T, open func(t *testing.T) storage.Storage) {
 		{"DeletesOnlyWhatIsNamed", suite.deletesOnlyWhatIsNamed},
 		{"KeepsNamesAsTheyAre", suite.keepsNamesAsTheyAre},
 		{"RefusesBadArguments", suite.refusesBadArguments},
+		{"ClosesDuringARead", suite.closesDuringARead},
 		{"StopsWithItsContext", suite.stopsWithItsContext},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(suite{t, open(t)}) })
@@ -199,6 +200,20 @@ func (s suite) largeObject() {
 	s.must(err)
 	_, err = io.ReadFull(reader, make([]byte, 10))
 	s.must(errors.Join(err, reader.Close()))
+}
+
+func (s suite) closesDuringARead() {
+	data := content(2, 1<<20)
+	s.must(s.create("a", data))
+	reader, err := s.store.Read(s.Context(), "a", 0, storage.ToEnd)
+	s.must(err)
+	closed := make(chan error)
+	go func() { closed <- reader.Close() }()
+	got, _ := io.ReadAll(reader) // it may end anywhere
+	s.must(<-closed)
+	if !bytes.HasPrefix(data, got) {
+		s.Error("a read that met Close gave other bytes than were stored")
+	}
 }
 
 func (s suite) failedCreateLeavesNothing() {
