@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"sync"
 
 	"github.com/cairn-state/cairn/internal/objectname"
 	"github.com/cairn-state/cairn/storage"
@@ -41,17 +42,20 @@ type part interface {
 }
 
 // download reads a range part by part. It fetches ahead into whichever of the
-// store's buffers are free, and streams when none is, so readers never wait for each other.
+// bucket's buffers are free, and streams when none is, so readers never wait for each other.
 type download struct {
 	object *object
 	cancel context.CancelFunc
 
-	parts     []part // begun and not yet read, in order
-	next, end int64  // the range that no part covers yet
+	mu        sync.Mutex // held throughout a Read, which cancel ends
+	parts     []part     // begun and not yet read, in order
+	next, end int64      // the range that no part covers yet
 	err       error
 }
 
 func (d *download) Read(p []byte) (int, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	for d.err == nil {
 		d.beginParts()
 		if len(d.parts) == 0 {
@@ -71,13 +75,13 @@ func (d *download) Read(p []byte) (int, error) {
 }
 
 func (d *download) beginParts() {
-	store := d.object.bucket
+	bucket := d.object.bucket
 	for d.next < d.end {
-		buffered := store.readAhead.TryAcquire(1)
+		buffered := bucket.readAhead.TryAcquire(1)
 		if !buffered && len(d.parts) > 0 {
 			return
 		}
-		s := &stream{object: d.object, next: d.next, end: d.next + min(d.end-d.next, store.options.PartSize)}
+		s := &stream{object: d.object, next: d.next, end: d.next + min(d.end-d.next, bucket.options.PartSize)}
 		d.next = s.end
 		if buffered {
 			d.parts = append(d.parts, prefetch(s))
@@ -90,6 +94,8 @@ func (d *download) beginParts() {
 // Close waits for the download's goroutines, and frees its buffers.
 func (d *download) Close() error {
 	d.cancel()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	for _, p := range d.parts {
 		p.close()
 	}
