@@ -13,7 +13,7 @@
 //
 //	go test ./internal/simulation -run SimulatedJobs -v -timeout 0 -for 1h
 //	go test ./internal/simulation -run EveryCall -v -timeout 0 -thorough
-//	go test ./internal/simulation -run LevelOff -v -timeout 0 -soak 20m
+//	MALLOC_ARENA_MAX=1 go test ./internal/simulation -run LevelOff -v -timeout 0 -soak 20m
 //
 // A seed fixes the input, the settings and the random choices, but not Go's
 // scheduler or the jitter of retries. A failure therefore prints what happened,
