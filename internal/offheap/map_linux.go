@@ -1,6 +1,10 @@
 package offheap
 
-import "syscall"
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
 
 const canMap = true
 
@@ -20,4 +24,12 @@ func mapPages(size int, huge bool) []byte {
 
 func dropPages(pages []byte) {
 	_ = syscall.Madvise(pages, syscall.MADV_DONTNEED) // at worst they stay resident until reused
+}
+
+// Populate brings in the pages of a buffer from Alloc that is about to be filled.
+// One call costs far less than a fault on each.
+func Populate(buffer []byte) {
+	if len(buffer) >= minMapped {
+		_ = syscall.Madvise(buffer, unix.MADV_POPULATE_WRITE) // before Linux 5.14 they fault as usual
+	}
 }

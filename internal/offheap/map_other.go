@@ -7,3 +7,6 @@ const canMap = false
 func mapPages(int, bool) []byte { return nil }
 
 func dropPages([]byte) {}
+
+// Populate has nothing to do for buffers on the Go heap.
+func Populate([]byte) {}

@@ -4,8 +4,6 @@ import (
 	"encoding/binary"
 
 	"github.com/cairn-state/cairn/internal/offheap"
-	"github.com/cairn-state/cairn/ref"
-	"github.com/cairn-state/cairn/statebackend"
 )
 
 // Stamp is the place of a record among all that a Buffer has ever held.
@@ -147,53 +145,4 @@ func (b *Buffer) Seal() Draft {
 	draft := b.Draft
 	*b = Buffer{sealed: b.sealed + Stamp(draft.Size()), lastSize: draft.Size()}
 	return draft
-}
-
-// each visits the live records.
-func (d *Draft) each(visit func(op Op, key, value []byte)) {
-	for data := d.data; len(data) > 0; {
-		header := binary.LittleEndian.Uint64(data)
-		keyEnd := draftHeaderSize + int(uint32(header)>>8)
-		end := keyEnd + int(header>>32)
-		if op := Op(header); op != dropped {
-			visit(op, data[draftHeaderSize:keyEnd], data[keyEnd:end])
-		}
-		data = data[end:]
-	}
-}
-
-// Encode returns the segment, which the caller frees to offheap.Sequential, and its
-// blocks, which alias it. Every key must lie in groups.
-func (d *Draft) Encode(groups ref.Range) ([]byte, []Block) {
-	type cursor struct {
-		fields
-		at uint32 // first the size of the group's block, then where its next record goes
-	}
-	cursors := make([]cursor, groups.Len())
-	extents, total := 0, 0
-	d.each(func(op Op, key, value []byte) {
-		c := &cursors[statebackend.GroupOf(key)-groups.Start]
-		if c.at == 0 {
-			extents++
-		}
-		_, size := c.advance(op, key, value)
-		c.at += uint32(size)
-		total += size
-	})
-
-	at := indexSize(extents)
-	segment, blocks := offheap.Sequential.Alloc(at+total), make([]Block, 0, extents)
-	for i, c := range cursors {
-		if size := int(c.at); size > 0 {
-			blocks = append(blocks, Block{Group: groups.Start + i, Data: segment[at : at+size]})
-			cursors[i] = cursor{at: uint32(at)}
-			at += size
-		}
-	}
-	d.each(func(op Op, key, value []byte) {
-		c := &cursors[statebackend.GroupOf(key)-groups.Start]
-		c.at += uint32(c.put(segment[c.at:], op, key, value))
-	})
-	putIndex(segment, blocks)
-	return segment, blocks
 }

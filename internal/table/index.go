@@ -66,26 +66,29 @@ func (ix *index) resize(slots int) {
 }
 
 // place is the outcome of a lookup. It holds until another entry is added or removed.
+// At four words, it is the largest struct that the compiler keeps in registers.
 type place struct {
 	entry entry // nil if there is none
-	slot  int
-	hash  uint64 // the lower half is zero
+	slot  int32
+	hash  uint32
 }
+
+func (at *place) slotFor(addr address) uint64 { return uint64(at.hash)<<32 | uint64(addr) }
 
 // unknownSlot is the slot of an entry that was found without the index.
 const unknownSlot = -1
 
-func hashOf(key []byte) uint64 { return xxh3.Hash(key) >> 32 << 32 }
+func hashOf(key []byte) uint32 { return uint32(xxh3.Hash(key) >> 32) }
 
 func (t *Table) find(key []byte) place { return t.probe(key, hashOf(key)) }
 
-func (t *Table) probe(key []byte, hash uint64) place {
-	for i := t.index.home(hash); ; i = (i + 1) & t.index.mask {
+func (t *Table) probe(key []byte, hash uint32) place {
+	for i := t.index.home(uint64(hash) << 32); ; i = (i + 1) & t.index.mask {
 		slot := t.index.get(i)
 		if slot == 0 {
 			return place{hash: hash}
 		}
-		if (slot^hash)>>32 != 0 {
+		if uint32(slot>>32) != hash {
 			continue
 		}
 		e := t.arena.at(address(slot))
@@ -94,7 +97,7 @@ func (t *Table) probe(key []byte, hash uint64) place {
 			t.fetched += e[seatSize] + e[2*seatSize] + e[3*seatSize] + e[4*seatSize] + e[5*seatSize]
 		}
 		if bytes.Equal(e.key(), key) {
-			return place{entry: e, slot: i, hash: hash}
+			return place{entry: e, slot: int32(i), hash: hash}
 		}
 	}
 }
@@ -113,7 +116,7 @@ func (t *Table) insert(at *place, key []byte, k kind, room int) {
 	e.setKey(key)
 	e.setKind(k)
 	t.seats.count(e, +1)
-	at.entry, at.slot = e, t.index.add(at.hash|uint64(addr))
+	at.entry, at.slot = e, int32(t.index.add(at.slotFor(addr)))
 }
 
 // move copies an entry to the head of the arena, with room for a value of the given size.
@@ -131,7 +134,7 @@ func (t *Table) relocate(at *place, addr address, size int) {
 	e.setSize(size)
 	t.seats.count(e, +1)
 	t.vacate(at)
-	t.index.set(at.slot, at.hash|uint64(addr))
+	t.index.set(int(at.slot), at.slotFor(addr))
 	at.entry = e
 }
 
@@ -139,5 +142,5 @@ func (t *Table) relocate(at *place, addr address, size int) {
 func (t *Table) remove(at place) {
 	t.disenrol(at.entry)
 	t.vacate(&at)
-	t.index.remove(at.slot)
+	t.index.remove(int(at.slot))
 }

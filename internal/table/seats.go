@@ -23,12 +23,18 @@ const (
 // Seats are ordinary entries in chunks of the arena, dead while free, and the
 // index still refers to them. To give seating up, its chunks just join the queue.
 type seating struct {
-	chunks []int // by number
+	chunks []seatChunk
 	pairs  uint64
 	free   int
 	// candidates counts the entries that fit a seat, and detours the lookups that
 	// reached one through the index.
 	candidates, detours int
+}
+
+// seatChunk repeats the arena's pointer to a chunk, which saves a hit one fetch.
+type seatChunk struct {
+	number int
+	seats  *[maxChunk]byte
 }
 
 func (e entry) fitsSeat() bool { return e.size() <= seatSize && e.kind() == point }
@@ -41,10 +47,11 @@ func (s *seating) count(e entry, delta int) {
 
 func (s *seating) size() int { return len(s.chunks) * maxChunk }
 
-// pairOf returns the address of the first of a hash's two seats.
-func (s *seating) pairOf(hash uint64) address {
-	pair := int(hash >> 32 * s.pairs >> 32)
-	return addressOf(s.chunks[pair/pairsPerChunk], pair%pairsPerChunk*pairSize)
+// pairOf returns a hash's two seats, and the address of the first.
+func (s *seating) pairOf(hash uint32) (entry, address) {
+	pair := uint64(hash) * s.pairs >> 32
+	chunk, offset := s.chunks[pair/pairsPerChunk], int(pair%pairsPerChunk*pairSize)
+	return chunk.seats[offset:][:pairSize], addressOf(chunk.number, offset)
 }
 
 // lookup is find for the use of a key: it tries the seats first, and may seat the entry.
@@ -53,8 +60,7 @@ func (t *Table) lookup(key []byte) place {
 	if t.seats.pairs == 0 || len(key) > seatSize-entryHeaderSize || statebackend.StateOf(key).Shape() != statebackend.Point {
 		return t.detour(key, hash)
 	}
-	addr := t.seats.pairOf(hash)
-	first := t.arena.at(addr)[:pairSize]
+	first, addr := t.seats.pairOf(hash)
 	second := first[seatSize:]
 	firstFree, secondFree := first.kind() == dead, second.kind() == dead // both fetches start here
 	if !firstFree && bytes.Equal(first.key(), key) {
@@ -74,7 +80,7 @@ func (t *Table) lookup(key []byte) place {
 	return at
 }
 
-func (t *Table) detour(key []byte, hash uint64) place {
+func (t *Table) detour(key []byte, hash uint32) place {
 	at := t.probe(key, hash)
 	if at.entry != nil && at.entry.fitsSeat() {
 		t.seats.detours++
@@ -84,9 +90,10 @@ func (t *Table) detour(key []byte, hash uint64) place {
 
 // vacate makes an entry's space free: as a seat if it is one, and else as garbage.
 func (t *Table) vacate(at *place) {
+	t.lastRead = place{}
 	t.seats.count(at.entry, -1)
 	if t.seats.pairs > 0 && at.entry.size() == seatSize {
-		if pair := t.arena.at(t.seats.pairOf(at.hash)); &at.entry[0] == &pair[0] || &at.entry[0] == &pair[seatSize] {
+		if pair, _ := t.seats.pairOf(at.hash); &at.entry[0] == &pair[0] || &at.entry[0] == &pair[seatSize] {
 			at.entry.setKind(dead)
 			t.seats.free++
 			return
@@ -118,15 +125,15 @@ func (t *Table) reviewSeating(limit int) {
 			seat.setSize(seatSize)
 			seat.setKind(dead)
 		}
-		t.arena.chunks[number-1], s.chunks = chunk, append(s.chunks, number)
+		t.arena.chunks[number-1], s.chunks = chunk, append(s.chunks, seatChunk{number, (*[maxChunk]byte)(chunk)})
 	}
 	s.pairs, s.free = uint64(s.size()/pairSize), s.size()/seatSize
 }
 
 func (t *Table) unseat() {
 	s := &t.seats
-	for _, number := range s.chunks {
-		t.arena.enqueue(number)
+	for _, chunk := range s.chunks {
+		t.arena.enqueue(chunk.number)
 	}
 	t.arena.garbage += s.free * seatSize
 	*s = seating{candidates: s.candidates}

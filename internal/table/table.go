@@ -13,6 +13,8 @@
 package table
 
 import (
+	"bytes"
+
 	"github.com/google/btree"
 
 	"github.com/cairn-state/cairn/internal/segment"
@@ -29,6 +31,9 @@ type Table struct {
 	applied segment.Stamp
 	// whole is set while every key that exists is in the table.
 	whole bool
+
+	// lastRead spares the write that follows a read its lookup. It is empty once an entry has moved or gone.
+	lastRead place
 
 	long longRows
 
@@ -113,10 +118,12 @@ func (t *Table) dirty(stamp segment.Stamp) bool { return stamp >= t.applied }
 
 // Get looks up a key whose row takes rowSize bytes.
 func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
-	e := t.lookup(key[:rowSize]).entry
+	at := t.lookup(key[:rowSize])
+	e := at.entry
 	if e == nil {
 		return nil, false, t.whole
 	}
+	t.lastRead = place{entry: e, slot: unknownSlot, hash: at.hash}
 	e.warm()
 	if e.kind() == point {
 		return e.value(), e.flags()&absent == 0, true
@@ -142,7 +149,36 @@ func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) (grown i
 // Write logs and caches a put or a delete. The value may be one that the table lent.
 // It returns what the table grew by, which can be far more than was written.
 func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) (grown int) {
-	at, before := t.lookup(key[:rowSize]), t.Size()
+	at := t.lastRead
+	if t.lastRead.entry = nil; at.entry == nil || !bytes.Equal(at.entry.key(), key[:rowSize]) {
+		at = t.lookup(key[:rowSize])
+	}
+	if e := at.entry; e != nil && e.kind() == point && !deleted && e.flags()&absent == 0 && e.valueSize() == len(value) {
+		return t.rewrite(e, key, value)
+	}
+	return t.write(at, key, rowSize, value, deleted)
+}
+
+// rewrite is the commonest write: a point that is present gets a value of the same size.
+func (t *Table) rewrite(e entry, key, value []byte) (grown int) {
+	if t.log.Holds(e.stamp()) {
+		t.log.Overwrite(e.stamp(), len(key), value)
+		copy(e.value(), value)
+		return 0
+	}
+	e.setStamp(t.log.Append(segment.Put, key, value))
+	e.setFlags(0)
+	copy(e.value(), value)
+	if len(t.watched) == 0 {
+		return 0
+	}
+	before := t.Size()
+	t.enrol(e)
+	return t.Size() - before
+}
+
+func (t *Table) write(at place, key []byte, rowSize int, value []byte, deleted bool) (grown int) {
+	before := t.Size()
 	isPoint := statebackend.StateOf(key).Shape() == statebackend.Point
 	var m memberRef
 	var old cell
@@ -162,7 +198,8 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) (grow
 		copy(old.value, value)
 		return 0
 	}
-	if next := t.record(old, key, value, deleted); isPoint {
+	stamp, flags, logged := t.record(old.stamp, old.flags, key, value, deleted)
+	if next := (cell{value: logged, stamp: stamp, flags: flags}); isPoint {
 		t.setPoint(&at, key, next)
 	} else {
 		t.setMember(&m, &at, key[rowSize:], next)
@@ -173,31 +210,26 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) (grow
 	return t.Size() - before
 }
 
-// record makes a change the only live record of its key in the open segment,
-// and returns the key's new cell.
-func (t *Table) record(old cell, key, value []byte, deleted bool) cell {
-	var next cell
-	if t.log.Holds(old.stamp) {
-		t.log.Drop(old.stamp)
-		next.flags = old.flags & fresh
-	} else if old.flags&absent != 0 && !t.dirty(old.stamp) {
-		next.flags = fresh
-	}
-	if deleted {
-		if next.flags&fresh != 0 {
-			return cell{flags: absent} // the put and the delete cancel out
-		}
-		next.flags = absent
+// record makes a change the only live record of its key in the open segment, and
+// returns the parts of the key's new cell. Unlike value, logged cannot move while being stored.
+func (t *Table) record(oldStamp segment.Stamp, old flags, key, value []byte, deleted bool) (stamp segment.Stamp, next flags, logged []byte) {
+	if t.log.Holds(oldStamp) {
+		t.log.Drop(oldStamp)
+		next = old & fresh
+	} else if old&absent != 0 && !t.dirty(oldStamp) {
+		next = fresh
 	}
 	op := segment.Put
-	if deleted {
-		op = segment.Delete
-	} else if next.flags&fresh != 0 {
+	switch {
+	case deleted && next == fresh:
+		return 0, absent, nil // the put and the delete cancel out
+	case deleted:
+		op, next = segment.Delete, absent
+	case next == fresh:
 		op = segment.Create
 	}
-	next.stamp = t.log.Append(op, key, value)
-	next.value = t.log.Value(next.stamp, len(key), len(value)) // unlike value, it cannot move while being stored
-	return next
+	stamp = t.log.Append(op, key, value)
+	return stamp, next, t.log.Value(stamp, len(key), len(value))
 }
 
 func (t *Table) setPoint(at *place, key []byte, c cell) {
