@@ -77,6 +77,7 @@ type Backend struct {
 	credit int
 	// unchecked is set when a read took the round, and left sealing and waiting to the next write.
 	unchecked bool
+	pacing    pacing
 	counts    counts
 	replaying bool
 	// downloaded is the memory set aside for inherited segments while replaying.

@@ -214,6 +214,7 @@ func TestIdleCutUploadsNothing(t *testing.T) {
 type spyDelegate struct {
 	statebackend.Delegate
 	applying  chan error
+	applyTime time.Duration
 	snapshots atomic.Int32
 	reads     atomic.Int32
 	readErr   error
@@ -227,6 +228,7 @@ func (d *spyDelegate) Apply(batch statebackend.Batch) error {
 			return err
 		}
 	}
+	time.Sleep(d.applyTime) // on synctest's clock
 	return d.Delegate.Apply(batch)
 }
 

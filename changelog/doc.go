@@ -15,6 +15,7 @@
 // One goroutine, the owner, reads, writes, cuts and closes. Any goroutine may
 // capture, adopt, wait and ask for statistics.
 //
+// Writes are slowed as they near the limit of the budget while the delegate is busy.
 // A write waits when uploads or the delegate fall behind by more than the budget
 // allows. If it waits too long, or if the delegate fails, the backend is broken:
 // it refuses every further call, and must be reopened from its last checkpoint.

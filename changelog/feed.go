@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/cairn-state/cairn/internal/segment"
 	"github.com/cairn-state/cairn/ref"
@@ -23,6 +24,8 @@ type feedQueue struct {
 	applied, sealed segment.Stamp
 	// wanted asks for all segments to be applied. It stays set until they are.
 	wanted bool
+	// busySince is when the feeder began its present step, or zero if it has none.
+	busySince time.Time
 	// captures wait for their turn, in order; taken ones wait for their callers.
 	captures, taken []*Capture
 }
@@ -69,6 +72,9 @@ func (b *Backend) feed() {
 	for b.ctx.Err() == nil {
 		b.mu.Lock()
 		segments, capture := b.mu.feed.next()
+		if b.mu.feed.busySince = (time.Time{}); len(segments) > 0 || capture != nil {
+			b.mu.feed.busySince = time.Now()
+		}
 		b.mu.Unlock()
 		err := b.usable()
 		if err == nil && len(segments) > 0 {
@@ -91,7 +97,7 @@ func (b *Backend) feedSegments(segments []*sealed) error {
 		<-s.encoded
 		blocks[i] = s.blocks
 	}
-	if err := b.apply(b.ctx, blocks, false); err != nil {
+	if err := b.apply(b.ctx, blocks, segments[len(segments)-1].replayed); err != nil {
 		if b.ctx.Err() != nil {
 			return statebackend.ErrClosed
 		}

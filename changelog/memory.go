@@ -2,18 +2,12 @@ package changelog
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"math"
 	"time"
 
 	"github.com/cairn-state/cairn/internal/segment"
 	"github.com/cairn-state/cairn/internal/table"
 )
-
-// ErrBackPressure is wrapped by the error of a write that waited past
-// Config.WriteTimeout for uploads or for the delegate.
-var ErrBackPressure = errors.New("background work fell too far behind the writes")
 
 const (
 	// entryOverhead estimates what a key costs in the table beyond its bytes.
@@ -61,6 +55,8 @@ type load struct {
 	// an upper bound on what their keys hold in the table.
 	unfed, pinned int
 	unfedSegments int
+	// feedingSince is when the feeder began its present step, or zero if it is idle.
+	feedingSince time.Time
 }
 
 // observe exchanges news with the background, and follows the budget.
@@ -71,7 +67,8 @@ func (b *Backend) observe() load {
 	defer b.mu.Unlock()
 	b.mu.published = b.counts
 	b.table.SetApplied(b.mu.feed.applied)
-	return load{held: b.mu.heldBytes + b.open.Size(), unfed: b.mu.feed.bytes, pinned: b.mu.feed.pinned, unfedSegments: len(b.mu.feed.segments)}
+	feed := &b.mu.feed
+	return load{held: b.mu.heldBytes + b.open.Size(), unfed: feed.bytes, pinned: feed.pinned, unfedSegments: len(feed.segments), feedingSince: feed.busySince}
 }
 
 // upkeep evicts from the table in proportion to the credit spent, and renews the credit.
@@ -89,7 +86,7 @@ func (b *Backend) upkeep() load {
 // review is observe, and starts the feeder early enough that writes need not wait for it.
 func (b *Backend) review() load {
 	now := b.observe()
-	if now.unfed > b.logLimit()/2 || now.unfedSegments > maxUnfed || b.pinnedOver(now, b.limits.share/4, b.limits.share/2) {
+	if now.unfed > b.logLimit()/2 || now.unfedSegments > maxUnfed || b.pinRoom(now, b.limits.share/4, b.limits.share/2) < 0 {
 		b.requestFeed()
 	}
 	return now
@@ -97,16 +94,9 @@ func (b *Backend) review() load {
 
 func (b *Backend) logLimit() int { return max(b.limits.logFloor, b.limits.share-b.table.Size()) }
 
-// pinnedOver reports whether the table is larger than size, with perhaps more than limit that it cannot evict.
-func (b *Backend) pinnedOver(now load, limit, size int) bool {
-	return now.pinned > limit && b.table.Size() > size
-}
-
-// overloaded reports whether writes must wait. The last test holds the line where
-// the estimate of what is pinned is too low, and eviction has lost ground.
-func (b *Backend) overloaded(now load) bool {
-	share := b.limits.share
-	return now.held > b.logLimit() || b.pinnedOver(now, share/2, share*5/8) || b.pinnedOver(now, share/32, share+share/16-now.held)
+// pinRoom is negative if the table is larger than size, with perhaps more than limit that it cannot evict.
+func (b *Backend) pinRoom(now load, limit, size int) int {
+	return max(limit-now.pinned, size-b.table.Size())
 }
 
 func (b *Backend) beforeRead() {
@@ -122,9 +112,11 @@ func (b *Backend) afterWrites(ctx context.Context) error {
 	if b.segmentFull() {
 		b.seal()
 	}
-	if b.overloaded(b.upkeep()) {
+	now := b.upkeep()
+	if b.room(now) < 0 {
 		return b.stall(ctx)
 	}
+	b.pace(now)
 	return nil
 }
 
@@ -136,37 +128,4 @@ func (b *Backend) segmentFull() bool {
 		return b.open.Size() >= b.limits.largeSegment
 	}
 	return b.open.Size() >= b.limits.smallSegment || b.grown >= b.limits.share/16
-}
-
-// stall waits until the log is within its limits.
-func (b *Backend) stall(ctx context.Context) error {
-	start := time.Now()
-	timeout := time.NewTimer(b.config.WriteTimeout)
-	defer timeout.Stop()
-	if b.replaying {
-		timeout.Stop() // Open has its context instead
-	}
-	b.counts.stalls++
-	defer func() {
-		b.counts.stallTime += time.Since(start)
-		b.credit -= max(0, b.table.Size()-b.limits.share+b.limits.logFloor) // what was pinned can go now
-		b.upkeep()
-	}()
-	if b.open.Size() > b.limits.smallSegment {
-		b.seal() // or the wait could be for memory that only this goroutine can free
-	}
-	for b.overloaded(b.observe()) {
-		if err := b.usable(); err != nil {
-			return err
-		}
-		b.requestFeed()
-		select {
-		case <-b.progress:
-		case <-ctx.Done():
-			return b.fail(context.Cause(ctx))
-		case <-timeout.C:
-			return b.fail(errors.Join(fmt.Errorf("a write waited %v: %w", b.config.WriteTimeout, ErrBackPressure), b.Stats().UploadErr))
-		}
-	}
-	return nil
 }

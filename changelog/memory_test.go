@@ -46,6 +46,25 @@ func TestWriteWaitsForASlowDelegate(t *testing.T) {
 	})
 }
 
+func TestWritesThatOutrunTheDelegateWaitOftenAndBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		spy := &spyDelegate{applyTime: time.Second}
+		f := setup{budget: 64 << 20, adjust: spy.install}.open(t)
+		var longest time.Duration
+		value := make([]byte, 4<<10)
+		for n := range 15_000 {
+			time.Sleep(200 * time.Microsecond) // 20 MB a second
+			start := time.Now()
+			must(t, f.Put(keyOf(values, n%12_000), value))
+			longest = max(longest, time.Since(start))
+		}
+		if waited := f.stats().StallTime; waited < spy.applyTime || longest > spy.applyTime/10 {
+			t.Errorf("writes waited %v in all, and one of them %v", waited, longest)
+		}
+		time.Sleep(time.Minute) // the bubble must not end with the delegate asleep
+	})
+}
+
 func TestMemoryStaysWithinTheBudget(t *testing.T) {
 	for name, keyFor := range map[string]func(int) []byte{
 		"points":     func(n int) []byte { return keyOf(values, n) },

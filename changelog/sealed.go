@@ -24,6 +24,8 @@ type sealed struct {
 	end segment.Stamp
 	// pinned bounds the memory that its keys hold in the table.
 	pinned int
+	// replayed is set if its changes came from an inherited log.
+	replayed bool
 	// encoded is closed once data and blocks are set.
 	encoded chan struct{}
 	blocks  []segment.Block
@@ -57,10 +59,11 @@ func (b *Backend) detach() (start func()) {
 		return draft.Free
 	}
 	s := &sealed{
-		end:     b.open.Start(),
-		pinned:  draft.Size() + max(grown, draft.Records()*entryOverhead),
-		cost:    draft.Size() + segmentOverhead,
-		encoded: make(chan struct{}),
+		end:      b.open.Start(),
+		pinned:   draft.Size() + max(grown, draft.Records()*entryOverhead),
+		cost:     draft.Size() + segmentOverhead,
+		encoded:  make(chan struct{}),
+		replayed: b.replaying,
 	}
 	s.holders.Store(2)
 	var u *upload

@@ -18,10 +18,12 @@ func (d *delegate) Apply(batch statebackend.Batch) error {
 		return err
 	}
 	defer d.busy.Done()
+	depth := int32(restoreStallDepth)
 	if !batch.Restoring {
 		d.scheduler.start()
+		depth = stallDepth
 	}
-	if err := d.awaitLevel0(); err != nil {
+	if err := d.awaitLevel0(depth); err != nil {
 		return err
 	}
 
@@ -44,8 +46,8 @@ func (d *delegate) Apply(batch statebackend.Batch) error {
 }
 
 // awaitLevel0 holds a writer back while compaction is far behind.
-func (d *delegate) awaitLevel0() error {
-	for d.db.Metrics().Levels[0].Sublevels >= stallDepth {
+func (d *delegate) awaitLevel0(depth int32) error {
+	for d.db.Metrics().Levels[0].Sublevels >= depth {
 		d.scheduler.start()
 		select {
 		case <-d.compacted:

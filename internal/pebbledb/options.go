@@ -25,6 +25,8 @@ const (
 	compactDepth = 4
 	hurryDepth   = 8
 	stallDepth   = 12
+	// A base may be at stallDepth already, and its restore should not wait for a compaction.
+	restoreStallDepth = 2 * stallDepth
 
 	// retryPause slows down background work that Pebble repeats without end or delay.
 	retryPause = 100 * time.Millisecond

@@ -44,11 +44,11 @@ func TestARestoreCompactsOnlyWhenItMust(t *testing.T) {
 			must(t, s.Apply(batch))
 		}
 	}
-	replay(stallDepth - 1)
+	replay(restoreStallDepth - 1)
 	if c := inner(s).db.Metrics().Compact; c.Count+c.NumInProgress > 0 {
 		t.Errorf("%d compactions ran and %d run during a restore", c.Count, c.NumInProgress)
 	}
-	replay(stallDepth) // would wait for ever if level 0 were never compacted
+	replay(restoreStallDepth) // would wait for ever if level 0 were never compacted
 }
 
 func TestSpaceComesBackAfterAMassDeletion(t *testing.T) {
