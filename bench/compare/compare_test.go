@@ -175,3 +175,13 @@ func TestChartHasABarToScaleForEachBackend(t *testing.T) {
 		t.Errorf("widths %v in\n%s", widths, data)
 	}
 }
+
+func TestAResultIsFoundAmongLogLines(t *testing.T) {
+	const result = `{"workload":"timers"}`
+	if line, err := lastObject([]byte("starting\n" + result + "\nERROR {x}\n\tat java.base/Thread.run\n")); string(line) != result {
+		t.Errorf("got %q, %v", line, err)
+	}
+	if line, err := lastObject([]byte("ERROR\n")); err == nil {
+		t.Errorf("got %q from a log alone", line)
+	}
+}

@@ -114,7 +114,7 @@ func runAll(ctx context.Context, config config, progress io.Writer, report func(
 
 func runStall(ctx context.Context, config config, stdout io.Writer) error {
 	return withComparison(ctx, config, func(c *comparison) error {
-		line, err := lastLine(c.peer.Command(ctx, c.scratch, "stall", "changelog", c.seconds))
+		line, err := resultLine(c.peer.Command(ctx, c.scratch, "stall", "changelog", c.seconds))
 		if err == nil {
 			_, err = fmt.Fprintf(stdout, "%s\n", line)
 		}
@@ -135,7 +135,7 @@ func (c *comparison) take(ctx context.Context, t turn, round int) (result trial.
 	} else if command, err = c.childCommand(ctx, t, round, dir); err != nil {
 		return result, err
 	}
-	line, err := lastLine(command)
+	line, err := resultLine(command)
 	if err != nil {
 		return result, err
 	}
@@ -149,16 +149,25 @@ func (c *comparison) take(ctx context.Context, t turn, round int) (result trial.
 	return result, nil
 }
 
-// lastLine runs a command, and returns the last line that it printed.
-func lastLine(command *exec.Cmd) ([]byte, error) {
+// resultLine runs a command, and returns the last line of JSON that it printed.
+// Flink may log a stack trace after that, as it shuts down.
+func resultLine(command *exec.Cmd) ([]byte, error) {
 	var complaints bytes.Buffer
 	command.Stderr = &complaints
 	output, err := command.Output()
 	if err != nil {
 		return nil, fmt.Errorf("%w\n%s", err, bytes.TrimSpace(complaints.Bytes()))
 	}
-	output = bytes.TrimSpace(output)
-	return output[bytes.LastIndexByte(output, '\n')+1:], nil
+	return lastObject(output)
+}
+
+func lastObject(output []byte) ([]byte, error) {
+	for _, line := range slices.Backward(slices.Collect(bytes.Lines(output))) {
+		if line = bytes.TrimSpace(line); bytes.HasPrefix(line, []byte("{")) && json.Valid(line) {
+			return line, nil
+		}
+	}
+	return nil, fmt.Errorf("no result in the output:\n%s", output)
 }
 
 // requestVariable, in the environment, makes this program a child that carries out one request.
