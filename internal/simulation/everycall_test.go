@@ -32,28 +32,39 @@ func TestFaultAtEveryCall(t *testing.T) {
 			if delegate == delegates[0] && !*thorough {
 				t.Skip("it takes long; ask for it with -thorough")
 			}
-			var calls []string
-			if !t.Run("crash", func(t *testing.T) { calls = playScript(t, delegate, noFailure) }) {
-				return
-			}
-			t.Run("fail", func(t *testing.T) {
-				for failing := 0; failing < len(calls); failing += callStride() {
-					failLast(t, delegate, calls[:failing+1])
+			// The run that is crashed sets the order of the calls to fail. If the scheduler led it
+			// a way that other runs do not take, all is done again with another.
+			for range 5 {
+				calls := playScript(t, delegate, noFailure)
+				if failEach(t, delegate, calls) {
+					t.Logf("the run makes %d calls, and one in %d was tried", len(calls), callStride())
+					return
 				}
-			})
-			t.Logf("the run makes %d calls, and one in %d was tried", len(calls), callStride())
+			}
+			t.Fatal("no order of the calls could be repeated")
 		})
 	}
 }
 
-// failLast fails the last of calls. If the scheduler leads a run another way, it takes another run.
-func failLast(t *testing.T, delegate statebackend.Provider, calls []string) {
-	for range 50 {
-		if made := playScript(t, delegate, len(calls)-1); len(made) >= len(calls) && slices.Equal(made[:len(calls)], calls) {
-			return
+// failEach reports whether it could fail each of the calls, in a run that came to it in the same way.
+func failEach(t *testing.T, delegate statebackend.Provider, calls []string) bool {
+	for failing := 0; failing < len(calls); failing += callStride() {
+		if !failLast(t, delegate, calls[:failing+1]) {
+			t.Logf("no run came to call %d, %s, in the same way as the first", failing, calls[failing])
+			return false
 		}
 	}
-	t.Fatalf("no run came to call %d, %s, in the same way as the first", len(calls)-1, calls[len(calls)-1])
+	return true
+}
+
+// failLast fails the last of calls. If the scheduler leads a run another way, it takes another run.
+func failLast(t *testing.T, delegate statebackend.Provider, calls []string) bool {
+	for range 50 {
+		if made := playScript(t, delegate, len(calls)-1); len(made) >= len(calls) && slices.Equal(made[:len(calls)], calls) {
+			return true
+		}
+	}
+	return false
 }
 
 const noFailure = -1
