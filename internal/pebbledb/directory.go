@@ -13,11 +13,11 @@ import (
 
 // directory is the short way to a key when state is larger than the cache.
 // There nearly every block that Pebble caches is evicted before its second use,
-// and the caching costs more than the read. The directory holds every table's
-// filter and index instead, and reads the one block that has the key.
+// and the caching costs more than the read. The directory holds the tables'
+// filters and indexes instead, as far as they fit, and reads the block that has the key.
 //
-// It is only ever a short cut. While it cannot answer (a memtable is in use, the
-// indexes do not fit, a table has just gone, or a read fails), Pebble does, and
+// It is only ever a short cut. While it cannot answer (a memtable is in use, there
+// are too many tables, a table has just gone, or a read fails), Pebble does, and
 // so Pebble alone reports faults.
 type directory struct {
 	d       *delegate
@@ -44,6 +44,7 @@ type tableRuns [][]runTable
 type runTable struct {
 	// The file may hold stale keys beyond these bounds, which are inclusive.
 	smallest, largest []byte
+	path              string
 	index             *tableIndex
 }
 
@@ -106,31 +107,70 @@ func (dir *directory) listRuns() *tableRuns {
 	}
 	// The tables of level 0 overlap, and are listed oldest first.
 	slices.Reverse(levels[0])
+	levels = append(slices.Collect(slices.Chunk(levels[0], 1)), levels[1:]...)
+	var size int64
+	for _, table := range slices.Concat(levels...) {
+		size += int64(table.Size)
+	}
+	room := dir.d.pool.directoryShare(size)
+
 	var runs tableRuns
-	for _, tables := range append(slices.Collect(slices.Chunk(levels[0], 1)), levels[1:]...) {
+	for _, tables := range slices.DeleteFunc(levels, func(tables []pebble.SSTableInfo) bool { return len(tables) == 0 }) {
 		run := make([]runTable, len(tables))
 		for i, table := range tables {
-			run[i] = runTable{smallest: table.Smallest.UserKey, largest: table.Largest.UserKey, index: dir.index(table)}
+			path := filepath.Join(dir.d.liveDir(), tableName(table))
+			run[i] = runTable{smallest: table.Smallest.UserKey, largest: table.Largest.UserKey, path: path, index: dir.open(path)}
 			if run[i].index == nil {
+				return nil
+			}
+			if room -= run[i].index.leastSize(); room < 0 {
 				return nil
 			}
 		}
 		runs = append(runs, run)
 	}
+
+	details := runs.plan(room)
+	for _, run := range runs {
+		for i, table := range run {
+			if run[i].index = dir.adjust(table.path, details[table.path]); run[i].index == nil {
+				return nil
+			}
+		}
+	}
 	return &runs
 }
 
-// index returns nil if the table cannot be read, or there is no room for it.
-func (dir *directory) index(info pebble.SSTableInfo) *tableIndex {
-	path := filepath.Join(dir.d.liveDir(), tableName(info))
+// plan spends room where it saves the most reads. A filter above the last run
+// saves two in nearly every lookup, a list of data blocks saves one, and the last
+// run's filter helps only with keys that do not exist.
+func (runs tableRuns) plan(room int64) map[string]detail {
+	details := map[string]detail{}
+	grant := func(runs tableRuns, part detail) {
+		for _, table := range slices.Concat(runs...) {
+			size := table.index.dataSize
+			if part.filter {
+				size = int64(table.index.filterBlock.Length)
+			}
+			if room -= size; room >= 0 {
+				had := details[table.path]
+				details[table.path] = detail{filter: had.filter || part.filter, data: had.data || part.data}
+			}
+		}
+	}
+	last := max(0, len(runs)-1)
+	grant(runs[:last], detail{filter: true})
+	grant(runs, detail{data: true})
+	grant(runs[last:], detail{filter: true})
+	return details
+}
+
+// open returns nil if the table cannot be read.
+func (dir *directory) open(path string) *tableIndex {
 	dir.mu.Lock()
 	defer dir.mu.Unlock()
 	if held, ok := dir.indexes[path]; ok {
 		return held.tableIndex
-	}
-	pool := dir.d.pool
-	if pool.directoryBytes.Load() > pool.directoryRoom() {
-		return nil
 	}
 	table, err := dir.d.openTable(path)
 	if err != nil {
@@ -141,9 +181,37 @@ func (dir *directory) index(info pebble.SSTableInfo) *tableIndex {
 		_ = table.Close()
 		return nil
 	}
-	pool.directoryBytes.Add(index.size())
-	dir.indexes[path] = heldIndex{index, pool.cache.Reserve(int(index.size()))}
+	dir.hold(path, index)
 	return index
+}
+
+// adjust returns nil if the table has gone or cannot be read.
+func (dir *directory) adjust(path string, want detail) *tableIndex {
+	dir.mu.Lock()
+	defer dir.mu.Unlock()
+	held, ok := dir.indexes[path]
+	if !ok {
+		return nil
+	}
+	index, err := held.with(want)
+	if err != nil {
+		return nil
+	}
+	if index != held.tableIndex {
+		dir.release(held)
+		dir.hold(path, index)
+	}
+	return index
+}
+
+func (dir *directory) hold(path string, index *tableIndex) {
+	dir.d.pool.directoryBytes.Add(index.size())
+	dir.indexes[path] = heldIndex{index, dir.d.pool.cache.Reserve(int(index.size()))}
+}
+
+func (dir *directory) release(held heldIndex) {
+	held.unreserve()
+	dir.d.pool.directoryBytes.Sub(held.size())
 }
 
 // remove closes a table, if it is open, and keeps it closed while it is deleted.
@@ -167,8 +235,7 @@ func (dir *directory) drop(path string) {
 	if held, ok := dir.indexes[path]; ok {
 		delete(dir.indexes, path)
 		_ = held.file.Readable().Close() // Closing the block reader itself would race with reads.
-		held.unreserve()
-		dir.d.pool.directoryBytes.Sub(held.size())
+		dir.release(held)
 	}
 }
 

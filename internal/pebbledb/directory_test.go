@@ -1,6 +1,7 @@
 package pebbledb
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -129,10 +130,77 @@ func TestTheDirectoryGivesItsMemoryBack(t *testing.T) {
 	})
 	checkWithoutPebble(t, s, 100)
 
-	pool.bottomKeys.Add(1e9) // The indexes no longer fit.
+	pool.tables.Add(maxOpenTables) // Too many to keep open.
 	s.Write(dt.Puts(all, 0, 100, 100, 9)...)
 	if held := pool.directoryBytes.Load(); held != 0 {
 		t.Errorf("%d bytes are still held", held)
 	}
 	s.Check()
+}
+
+// openTwoRuns opens a store of two overlapping tables, each with several index blocks.
+func openTwoRuns(t *testing.T) (s *dt.Store, setShare func(fraction float64) (bytes int64)) {
+	s = dt.Open(t, Provider{}, config{Budget: statebackend.NewBudget(0)})
+	s.Write(dt.Puts(all, 0, 2000, 100, 0)...)
+	upper := dt.Puts(all, 0, 600, 100, 1) // too few to be worth a compaction
+	for i := 0; i < len(upper); i += 50 {
+		upper[i].Delete = true
+	}
+	s.Write(upper...)
+	d := inner(s)
+	eventually(t, "the tables are counted", func() bool { return d.pool.tables.Load() == 2 })
+	own := d.pool.tableBytes.Load()
+	return s, func(fraction float64) int64 {
+		d.pool.tableBytes.Store(int64(float64(minCacheSize/4*3) / fraction))
+		d.directory.refresh()
+		return int64(fraction * float64(own))
+	}
+}
+
+func TestTheDirectoryHoldsWhatFitsItsShare(t *testing.T) {
+	s, setShare := openTwoRuns(t)
+	d, both := inner(s), detail{filter: true, data: true}
+	for _, test := range []struct {
+		share        float64 // of the size of the tables
+		upper, lower detail
+	}{
+		{0.05, both, both},
+		{0.001, detail{}, detail{}},
+		{0.003, detail{filter: true}, detail{}},
+		{0.017, both, detail{data: true}},
+		{0.05, both, both},
+	} {
+		if share, held := setShare(test.share), d.pool.directoryBytes.Load(); held > share {
+			t.Errorf("%d bytes are held, on a share of %d", held, share)
+		}
+		runs := *d.directory.current.Load()
+		for i, want := range []detail{test.upper, test.lower} {
+			if x := runs[i][0].index; (detail{filter: x.filter != nil, data: x.data != nil}) != want {
+				t.Errorf("on a share of %v, run %d has a filter: %t, and data: %t; want %+v", test.share, i, x.filter != nil, x.data != nil, want)
+			}
+		}
+		checkWithoutPebble(t, s, 2010)
+	}
+
+	setShare(1e-6) // not even the top of each index
+	if d.directory.current.Load() != nil {
+		t.Error("the directory answers beyond its share")
+	}
+	s.Check()
+}
+
+func TestTheDirectoryLeavesADamagedIndexToBeNamed(t *testing.T) {
+	s, setShare := openTwoRuns(t)
+	setShare(0.001)
+	table := (*inner(s).directory.current.Load())[1][0]
+	content, err := os.ReadFile(table.path)
+	must(t, err)
+	content[table.index.top.blocks[1].offset+100] ^= 1
+	must(t, os.WriteFile(table.path, content, 0o600))
+	for key, want := range s.Model {
+		if value, _, err := s.Reader.Get([]byte(key)); err == nil && !bytes.Equal(value, want) {
+			t.Fatalf("key %x has value %x, want %x", key, value, want)
+		}
+	}
+	checkBroken(t, s, isDamageTo(filepath.Base(table.path)))
 }

@@ -14,7 +14,7 @@ import (
 const (
 	// minCacheSize is what a pool takes however small its budget.
 	minCacheSize = 8 << 20
-	// maxOpenTables limits the file descriptors that one pool holds for tables.
+	// maxOpenTables limits the file descriptors that one pool holds for tables: for Pebble, and again for directories.
 	maxOpenTables = 2048
 )
 
@@ -28,8 +28,8 @@ type pool struct {
 	compactions *semaphore.Weighted
 	// upperKeys and bottomKeys count the entries above and in the members' lowest level.
 	upperKeys, bottomKeys atomic.Int64
-	// tableBytes is the size of the members' tables, and directoryBytes what their directories hold.
-	tableBytes, directoryBytes atomic.Int64
+	// tables and tableBytes count the members' tables, and directoryBytes what their directories hold.
+	tables, tableBytes, directoryBytes atomic.Int64
 
 	members int // guarded by pools
 }
@@ -78,15 +78,15 @@ func (p *pool) leave() {
 	}
 }
 
-// directoryRoom is the part of the cache that directories may take. The rest is for scans and memtables.
-func (p *pool) directoryRoom() int64 { return p.cache.MaxSize() / 4 * 3 }
+// directoryShare is the memory for the directory of a member whose tables have the given size.
+// Together they may take three quarters of the cache. The rest is for scans and memtables.
+func (p *pool) directoryShare(size int64) int64 {
+	return int64(float64(p.cache.MaxSize()/4*3) * float64(size) / float64(max(1, size, p.tableBytes.Load())))
+}
 
-// wantsDirectories reports whether the tables are too large for the cache, while their filters and indexes are not.
+// wantsDirectories reports whether the tables are too large for the cache, and few enough to be kept open.
 func (p *pool) wantsDirectories() bool {
-	const indexBytesPerBlock = 40
-	size := p.tableBytes.Load()
-	filters := (p.upperKeys.Load() + p.bottomKeys.Load()) * filterBitsPerKey / 8
-	return size > p.cache.MaxSize() && filters+size/blockSize*indexBytesPerBlock <= p.directoryRoom()
+	return p.tableBytes.Load() > p.cache.MaxSize() && p.tables.Load() <= maxOpenTables
 }
 
 // filtersThatFit says which Bloom filters can stay in the cache beside the

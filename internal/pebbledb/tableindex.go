@@ -2,6 +2,7 @@ package pebbledb
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,17 +19,35 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable/colblk"
 )
 
-// tableIndex is a table's filter and index, held in memory. It never changes.
+// tableIndex is what is held in memory of one table. It never changes.
 // Its file may be closed under a reader, whose read then fails.
 type tableIndex struct {
-	file   *block.Reader
+	file *block.Reader
+	// top lists the blocks of the table's index, unless that is a single block.
+	top *blockList
+	// data lists the data blocks. Without it, a lookup reads an index block first.
+	data *blockList
+	// filter may be nil too.
 	filter []byte
+
+	filterBlock block.Handle
+	// dataSize is about what data takes when it is held, and no less.
+	dataSize int64
+}
+
+// detail says which optional parts of a tableIndex are held.
+type detail struct{ filter, data bool }
+
+// blockList is a sorted run of a table's blocks.
+type blockList struct {
 	blocks []indexedBlock
 	// separators holds, end to end, a key for each block that no key in it exceeds.
 	separators []byte
 }
 
 type indexedBlock struct{ offset, length, separatorStart, separatorEnd uint32 }
+
+const indexedBlockSize = int(unsafe.Sizeof(indexedBlock{}))
 
 // openTable opens a table apart from Pebble and its cache.
 func (d *delegate) openTable(path string) (*sstable.Reader, error) {
@@ -47,6 +66,7 @@ func (d *delegate) openTable(path string) (*sstable.Reader, error) {
 	return table, nil
 }
 
+// newTableIndex returns the least that leads to a table's keys.
 func newTableIndex(table *sstable.Reader) (*tableIndex, error) {
 	layout, err := table.Layout()
 	if err != nil {
@@ -57,22 +77,60 @@ func newTableIndex(table *sstable.Reader) (*tableIndex, error) {
 		layout.Footer.Offset > math.MaxUint32 {
 		return nil, fmt.Errorf("a table's layout: %w", errors.ErrUnsupported)
 	}
-	x := &tableIndex{file: table.BlockReader(), blocks: make([]indexedBlock, 0, len(layout.Data))}
-	err = x.withBlock(layout.Filter[0].Handle, blockkind.Filter, func(data []byte) error {
-		x.filter = slices.Clone(data)
-		return nil
-	})
-	for _, handle := range layout.Index {
-		if err == nil {
-			err = x.withBlock(handle, blockkind.SSTableIndex, x.addBlocks)
-		}
+	x := &tableIndex{file: table.BlockReader(), filterBlock: layout.Filter[0].Handle}
+	if layout.TopIndex.Length == 0 {
+		x.data, err = x.readList(layout.Index)
+		return x, err
 	}
-	x.separators = slices.Clone(x.separators) // Drop the spare capacity.
+	x.dataSize = int64(len(layout.Data) * indexedBlockSize)
+	for _, handle := range layout.Index {
+		x.dataSize += int64(handle.Length)
+	}
+	x.top, err = x.readList([]block.Handle{layout.TopIndex})
 	return x, err
 }
 
+// with returns an index that holds just the wanted parts: x, or one that shares its file.
+func (x *tableIndex) with(want detail) (_ *tableIndex, err error) {
+	if want.filter == (x.filter != nil) && (x.top == nil || want.data == (x.data != nil)) {
+		return x, nil
+	}
+	x = new(*x)
+	switch {
+	case x.top == nil:
+	case !want.data:
+		x.data = nil
+	case x.data == nil:
+		handles := make([]block.Handle, len(x.top.blocks))
+		for i, b := range x.top.blocks {
+			handles[i] = b.handle()
+		}
+		if x.data, err = x.readList(handles); err != nil {
+			return nil, err
+		}
+	}
+	if !want.filter {
+		x.filter = nil
+	} else if x.filter == nil {
+		err = x.withBlock(x.filterBlock, blockkind.Filter, func(data []byte) error {
+			x.filter = slices.Clone(data)
+			return nil
+		})
+	}
+	return x, err
+}
+
+// leastSize is the memory of the parts that are always held.
+func (x *tableIndex) leastSize() int64 { return cmp.Or(x.top, x.data).size() }
+
+func (x *tableIndex) size() int64 { return x.top.size() + x.data.size() + int64(len(x.filter)) }
+
+func (x *tableIndex) mayHold(key []byte) bool {
+	return x.filter == nil || bloom.FilterPolicy(filterBitsPerKey).MayContain(pebble.TableFilter, x.filter, key)
+}
+
 func (x *tableIndex) withBlock(handle block.Handle, kind block.Kind, use func(data []byte) error) error {
-	buffer, err := x.file.Read(context.Background(), block.NoReadEnv, nil, handle, kind, func(*block.Metadata, []byte) error { return nil })
+	buffer, err := x.file.Read(context.Background(), block.NoReadEnv, nil, handle, kind, noMetadata)
 	if err != nil {
 		return err
 	}
@@ -80,7 +138,20 @@ func (x *tableIndex) withBlock(handle block.Handle, kind block.Kind, use func(da
 	return use(buffer.BlockData())
 }
 
-func (x *tableIndex) addBlocks(indexBlock []byte) error {
+func noMetadata(*block.Metadata, []byte) error { return nil }
+
+// readList returns the entries of some index blocks.
+func (x *tableIndex) readList(handles []block.Handle) (*blockList, error) {
+	var list blockList
+	for _, handle := range handles {
+		if err := x.withBlock(handle, blockkind.SSTableIndex, list.add); err != nil {
+			return nil, err
+		}
+	}
+	return &blockList{slices.Clone(list.blocks), slices.Clone(list.separators)}, nil // Without the spare capacity.
+}
+
+func (l *blockList) add(indexBlock []byte) error {
 	var it colblk.IndexIter
 	if err := it.Init(pebble.DefaultComparer, indexBlock, sstable.NoTransforms); err != nil {
 		return err
@@ -90,90 +161,31 @@ func (x *tableIndex) addBlocks(indexBlock []byte) error {
 		if err != nil {
 			return err
 		}
-		start := len(x.separators)
-		x.separators = append(x.separators, it.Separator()...)
-		x.blocks = append(x.blocks, indexedBlock{uint32(handle.Offset), uint32(handle.Length), uint32(start), uint32(len(x.separators))})
+		start := len(l.separators)
+		l.separators = append(l.separators, it.Separator()...)
+		l.blocks = append(l.blocks, indexedBlock{uint32(handle.Offset), uint32(handle.Length), uint32(start), uint32(len(l.separators))})
 	}
 	return nil
 }
 
-func (x *tableIndex) size() int64 {
-	return int64(cap(x.filter) + cap(x.separators) + cap(x.blocks)*int(unsafe.Sizeof(indexedBlock{})))
+func (l *blockList) size() int64 {
+	if l == nil {
+		return 0
+	}
+	return int64(len(l.separators) + len(l.blocks)*indexedBlockSize)
 }
 
-// find returns the one block that may hold key, or nil.
-func (x *tableIndex) find(key []byte) *indexedBlock {
-	if !bloom.FilterPolicy(filterBitsPerKey).MayContain(pebble.TableFilter, x.filter, key) {
-		return nil
-	}
-	i := sort.Search(len(x.blocks), func(i int) bool {
-		return bytes.Compare(x.separators[x.blocks[i].separatorStart:x.blocks[i].separatorEnd], key) >= 0
+// find returns the one block that may hold key.
+func (l *blockList) find(key []byte) (_ block.Handle, found bool) {
+	i := sort.Search(len(l.blocks), func(i int) bool {
+		return bytes.Compare(l.separators[l.blocks[i].separatorStart:l.blocks[i].separatorEnd], key) >= 0
 	})
-	if i == len(x.blocks) {
-		return nil
+	if i == len(l.blocks) {
+		return block.Handle{}, false
 	}
-	return &x.blocks[i]
+	return l.blocks[i].handle(), true
 }
 
-// blockCursor reads data blocks into buffers that it reuses. One goroutine uses it.
-type blockCursor struct {
-	schema  *colblk.KeySchema
-	buffers block.BufferPool
-	entries colblk.DataBlockIter
-	loaded  *indexedBlock
-	// oversized says that a buffer is too large to keep.
-	oversized bool
-}
-
-func newBlockCursor(options *pebble.Options) *blockCursor {
-	c := &blockCursor{schema: options.KeySchemas[options.KeySchema]}
-	c.buffers.Init(3) // The block in use, the next, and the next as it is stored.
-	c.entries.InitOnce(c.schema, options.Comparer, nil)
-	return c
-}
-
-// get looks for key in one table. A value is lent until the next call.
-func (c *blockCursor) get(x *tableIndex, key []byte) (value []byte, result lookupResult) {
-	b := x.find(key)
-	if b == nil {
-		return nil, notInTable
-	}
-	if b != c.loaded && c.load(x, b) != nil {
-		return nil, undecided
-	}
-	entry := c.entries.SeekGE(key, 0)
-	if entry == nil || !bytes.Equal(entry.K.UserKey, key) {
-		return nil, notInTable
-	}
-	switch entry.Kind() {
-	case pebble.InternalKeyKindSet, pebble.InternalKeyKindSetWithDelete:
-		return entry.InPlaceValue(), present
-	case pebble.InternalKeyKindDelete:
-		return nil, absent
-	default:
-		return nil, undecided
-	}
-}
-
-func (c *blockCursor) load(x *tableIndex, b *indexedBlock) error {
-	c.loaded = nil
-	handle := block.Handle{Offset: uint64(b.offset), Length: uint64(b.length)}
-	buffer, err := x.file.Read(context.Background(), block.ReadEnv{BufferPool: &c.buffers}, nil, handle, blockkind.SSTableData,
-		func(metadata *block.Metadata, data []byte) error {
-			return colblk.InitDataBlockMetadata(c.schema, metadata, data)
-		})
-	if err != nil {
-		return err
-	}
-	c.oversized = c.oversized || len(buffer.BlockData()) > maxKeptValue
-	if err := c.entries.InitHandle(pebble.DefaultComparer, buffer, sstable.NoTransforms); err != nil {
-		return err
-	}
-	c.loaded = b
-	return nil
-}
-
-func (c *blockCursor) close() {
-	_ = c.entries.Close() // It only releases the block.
-	c.buffers.Release()
+func (b indexedBlock) handle() block.Handle {
+	return block.Handle{Offset: uint64(b.offset), Length: uint64(b.length)}
 }

@@ -19,7 +19,7 @@ const (
 
 // census describes the tables of a database.
 type census struct {
-	upperKeys, bottomKeys int64
+	tables, upperKeys, bottomKeys int64
 	// garbage estimates how many of the bytes belong to deleted keys.
 	bytes, garbage uint64
 	// bottomBytes is the part of bytes that is in the lowest level.
@@ -34,6 +34,7 @@ func (d *delegate) takeCensus() (census, error) {
 		for _, table := range tables {
 			stats := table.TableStats
 			c.complete = c.complete && stats.NumEntries > 0
+			c.tables++
 			c.bytes += table.Size
 			if level == len(levels)-1 {
 				c.bottomKeys += int64(stats.NumEntries)
@@ -52,6 +53,7 @@ func (d *delegate) takeCensus() (census, error) {
 func (d *delegate) upkeep() {
 	var counted census
 	count := func(c census) {
+		d.pool.tables.Add(c.tables - counted.tables)
 		d.pool.upperKeys.Add(c.upperKeys - counted.upperKeys)
 		d.pool.bottomKeys.Add(c.bottomKeys - counted.bottomKeys)
 		d.pool.tableBytes.Add(int64(c.bytes) - int64(counted.bytes))
