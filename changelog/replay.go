@@ -163,6 +163,7 @@ func (b *Backend) fetchPiece(ctx context.Context, p *piece) error {
 	owned := index.Within(p.groups)
 	offset, size := owned.Span()
 	p.data = offheap.Sequential.Alloc(int(size))
+	offheap.Populate(p.data)
 	fromHead := copy(p.data, source.head[min(offset, int64(len(source.head))):])
 	if err := source.fetch(offset+int64(fromHead), p.data[fromHead:]); err != nil {
 		return err

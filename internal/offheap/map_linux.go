@@ -26,10 +26,15 @@ func dropPages(pages []byte) {
 	_ = syscall.Madvise(pages, syscall.MADV_DONTNEED) // at worst they stay resident until reused
 }
 
-// Populate brings in the pages of a buffer from Alloc that is about to be filled.
-// One call costs far less than a fault on each.
+// Populate brings in the pages of a buffer from Sequential that is about to be filled.
+// One call costs far less than a fault on each, and huge pages less again.
 func Populate(buffer []byte) {
-	if len(buffer) >= minMapped {
-		_ = syscall.Madvise(buffer, unix.MADV_POPULATE_WRITE) // before Linux 5.14 they fault as usual
+	if len(buffer) < minMapped || cap(buffer)&1 == 1 {
+		return
 	}
+	if whole := buffer[:len(buffer)&^(hugePage-1)]; len(whole) > 0 {
+		_ = syscall.Madvise(whole, syscall.MADV_HUGEPAGE)
+		defer func() { _ = syscall.Madvise(whole, syscall.MADV_NOHUGEPAGE) }() // the next user may need less of it
+	}
+	_ = syscall.Madvise(buffer, unix.MADV_POPULATE_WRITE) // before Linux 5.14 they fault as usual
 }
