@@ -8,6 +8,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn/internal/offheap"
+	"github.com/cairn-state/cairn/internal/priority"
 	"github.com/cairn-state/cairn/internal/segment"
 )
 
@@ -76,13 +77,13 @@ func (b *Backend) detach() (start func()) {
 	b.mu.Unlock()
 
 	return func() {
-		b.workers.Go(func() {
+		b.workers.Go(priority.Urgent(func() {
 			defer b.letGo(s)
 			b.encode(s, &draft)
 			if u != nil {
 				b.upload(u, s)
 			}
-		})
+		}))
 		if u != nil && b.config.OnSeal != nil {
 			b.config.OnSeal()
 		}

@@ -2,9 +2,12 @@ package dirstore
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"runtime"
+
+	"github.com/cairn-state/cairn/internal/writeback"
 )
 
 // OS is the operating system's file system.
@@ -55,8 +58,18 @@ func (r *osRoot) CreateTemp(name string) (Temp, error) {
 	}
 	// Without the lock the file may be swept, and Create then starts again.
 	_ = tryLock(file)
-	return file, nil
+	return osTemp{file, writeback.NewWriter(file)}, nil
 }
+
+// osTemp leaves little for its Sync to do.
+type osTemp struct {
+	file *os.File
+	io.Writer
+}
+
+func (t osTemp) Sync() error { return t.file.Sync() }
+
+func (t osTemp) Close() error { return t.file.Close() }
 
 func (r *osRoot) RemoveAbandoned(name string) error {
 	file, err := r.OpenFile(name, os.O_WRONLY, 0)

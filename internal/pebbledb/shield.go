@@ -5,12 +5,14 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"runtime"
 	"strings"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/cairn-state/cairn/internal/priority"
+	"github.com/cairn-state/cairn/internal/writeback"
 )
 
 const (
@@ -48,6 +50,9 @@ func (s *shieldFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File
 	if strings.HasSuffix(name, tableSuffix) {
 		f.buffer = writeBuffers.Get().(*bufio.Writer)
 		f.buffer.Reset(file)
+		if category == compactionCategory { // Other tables are few, and most are gone before the system would write them.
+			f.buffer.Reset(writeback.NewWriter(file))
+		}
 	}
 	return f, nil
 }
@@ -102,7 +107,7 @@ func (f *shieldFile) Write(p []byte) (int, error) {
 		// spare core, each step would otherwise wait out a whole time slice.
 		if f.unyielded += len(p); f.unyielded >= yieldEvery {
 			f.unyielded = 0
-			runtime.Gosched()
+			priority.Yield()
 		}
 	default:
 		_, err = f.file.Write(p)

@@ -11,6 +11,7 @@ import (
 	"github.com/cairn-state/cairn/changelog"
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/objects"
+	"github.com/cairn-state/cairn/internal/priority"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/savepoint"
@@ -59,14 +60,14 @@ func (t *Task) Cut(trigger checkpoint.Trigger) error {
 	t.mu.Lock()
 	t.inFlight[trigger.ID] = c
 	t.mu.Unlock()
-	go func() {
+	go priority.Urgent(func() {
 		defer close(c.reported)
 		defer cancel()
 		t.acknowledge(ctx, trigger, c)
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		delete(t.inFlight, trigger.ID)
-	}()
+	})()
 	t.LastPause.Store(time.Since(started))
 	return nil
 }
