@@ -122,9 +122,13 @@ func (b *Backend) apply(ctx context.Context, segments [][]segment.Block, restori
 			batch.Bytes += len(block.Data)
 		}
 	}
+	merge := mergeUntilDone
+	if restoring {
+		merge = mergeAhead
+	}
 	var mergeErr error
 	batch.Changes = func(yield func(statebackend.Change) bool) {
-		mergeErr = mergeUntilDone(ctx, segments, segment.KeyOrder, yield)
+		mergeErr = merge(ctx, segments, segment.KeyOrder, yield)
 	}
 	err := b.config.Delegate.Apply(batch)
 	return errors.Join(mergeErr, err)

@@ -97,7 +97,7 @@ func (b *Backend) replayToDelegate(ctx context.Context, segments [][]segment.Blo
 
 func (b *Backend) replayToTable(ctx context.Context, segments [][]segment.Block) error {
 	var writeErr error
-	err := mergeUntilDone(ctx, segments, segment.AnyOrder, func(change statebackend.Change) bool {
+	err := mergeAhead(ctx, segments, segment.AnyOrder, func(change statebackend.Change) bool {
 		rowSize, _ := rowSizeOf(change.Key) // the merge has checked it
 		writeErr = b.change(ctx, change.Key, rowSize, change.Value, change.Delete)
 		return writeErr == nil

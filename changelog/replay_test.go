@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/cairn-state/cairn/internal/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
+	"github.com/cairn-state/cairn/statebackend/memory"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -46,6 +48,63 @@ func TestLongLogStreamsToTheDelegate(t *testing.T) {
 	}
 	for n := range allGroups.End * keysPerGroup {
 		f.expect(keyOf(values, n), value)
+	}
+}
+
+func TestReplayKeepsValuesOfEverySize(t *testing.T) {
+	const keys = 20_000
+	value := func(n int) string { return strings.Repeat(strconv.Itoa(n), n%7*(1+n%100/99*200)) }
+	f := setup{}.open(t)
+	for n := range keys {
+		f.put(keyOf(values, n), value(n))
+	}
+	parts := f.checkpoint()
+	for _, budget := range []int64{1 << 20, largeBudget} {
+		restored := setup{bucket: f.bucket, parts: parts, budget: budget}.open(t)
+		for n := range keys {
+			got, found, err := restored.Get(keyOf(values, n))
+			if err != nil || !found || string(got) != value(n) {
+				t.Fatalf("on a budget of %d, key %d has %q, %t, %v", budget, n, got, found, err)
+			}
+		}
+	}
+}
+
+// watchingDelegate applies nothing, and gives up on a batch once seen returns an error.
+type watchingDelegate struct {
+	statebackend.Delegate
+	seen func() error
+}
+
+func (d watchingDelegate) Apply(batch statebackend.Batch) error {
+	for range batch.Changes {
+		if err := d.seen(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func TestReplayThatIsCutShortFails(t *testing.T) {
+	store := newBucket()
+	part := writeLog(t, store, 20_000, "value")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	open := func(seen func() error) error {
+		budget := statebackend.NewBudget(1 << 20)
+		delegate, err := memory.New().Open(ctx, statebackend.Config{Groups: allGroups, Budget: budget})
+		must(t, err)
+		defer delegate.Close()
+		_, err = changelog.Open(ctx, changelog.Config{
+			Delegate: watchingDelegate{delegate, seen}, Groups: allGroups, Parts: []ref.Part{part}, Storage: store, Budget: budget,
+		})
+		return err
+	}
+	if err := open(func() error { return io.ErrShortWrite }); !errors.Is(err, io.ErrShortWrite) {
+		t.Errorf("when the delegate fails: %v", err)
+	}
+	if err := open(func() error { cancel(); return nil }); !errors.Is(err, context.Canceled) {
+		t.Errorf("when it is cancelled: %v", err)
 	}
 }
 

@@ -47,7 +47,7 @@ type Merger struct {
 }
 
 // Merge yields the outcome of segments, given oldest first as their blocks, until
-// yield declines. Each change is lent until the next.
+// yield declines. Each key is lent until the next; a value is part of a block.
 func (m *Merger) Merge(segments [][]Block, order Order, yield func(statebackend.Change) bool) error {
 	segments = slices.Clone(segments)
 	for m.takeGroup(segments) {
