@@ -32,7 +32,18 @@ public final class Peer {
     static volatile long ops, setupNanos, restoreNanos, nextMaterializationId;
     static volatile boolean loaded, restoring;
 
-    public static void main(String[] args) throws Exception {
+    // A closed cluster now and then leaves a thread behind, which would keep the JVM alive for good.
+    public static void main(String[] args) {
+        try {
+            run(args);
+        } catch (Throwable failure) {
+            failure.printStackTrace();
+            System.exit(1);
+        }
+        System.exit(0);
+    }
+
+    static void run(String[] args) throws Exception {
         Path dir = Path.of(args[0]);
         workload = args[1];
         String backend = args[2];
