@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -45,10 +44,10 @@ func create(t *testing.T, store storage.Storage, name string) error {
 }
 
 // checkPowerLoss requires that any power loss now leaves the promised objects, and no partial one.
-func checkPowerLoss(t *testing.T, mem *vfs.MemFS, promised []string) {
+func checkPowerLoss(t *testing.T, mem *vfsdir.Disk, promised []string) {
 	t.Helper()
 	for _, percent := range []int{0, 50, 80} {
-		store := open(t, mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: percent, RNG: rand.New(rand.NewPCG(1, 2))}))
+		store := open(t, mem.AfterPowerLoss(1, percent))
 		entries, err := store.List(t.Context(), "")
 		must(t, err)
 		for _, entry := range entries {
@@ -73,7 +72,7 @@ func TestConformsInMemory(t *testing.T) {
 }
 
 func TestPowerLossAtAnyCallKeepsWhatWasCreated(t *testing.T) {
-	mem := vfs.NewCrashableMem()
+	mem := vfsdir.NewDisk()
 	var promised []string
 	store := open(t, errorfs.Wrap(mem, errorfs.InjectorFunc(func(errorfs.Op) error {
 		checkPowerLoss(t, mem, promised)
@@ -92,7 +91,7 @@ func TestCreateAfterAFailureAtAnyCallIsDurable(t *testing.T) {
 	for _, dies := range []bool{true, false} {
 		sawTaken := false
 		for failAt, calls := 1, 0; calls >= failAt-1; failAt++ { // until a run ends before its failure
-			mem := vfs.NewCrashableMem()
+			mem := vfsdir.NewDisk()
 			calls = -1 << 30 // opening is not under test
 			store := open(t, errorfs.Wrap(mem, errorfs.InjectorFunc(func(errorfs.Op) error {
 				if calls++; calls == failAt || dies && calls > failAt {
@@ -122,7 +121,7 @@ func TestCreateAfterAFailureAtAnyCallIsDurable(t *testing.T) {
 }
 
 func TestDirectoryMadeAgainIsSyncedAgain(t *testing.T) {
-	mem := vfs.NewCrashableMem()
+	mem := vfsdir.NewDisk()
 	store := open(t, mem)
 	must(t, create(t, store, "data/1/a"))
 	must(t, store.Delete(t.Context(), "data/1/a"))

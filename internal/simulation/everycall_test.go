@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"hash/crc32"
-	"math/rand/v2"
 	"regexp"
 	"slices"
 	"sync"
@@ -14,7 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/cairn-state/cairn"
@@ -190,23 +188,17 @@ func (s *script) request(_ context.Context, location string, call faultstore.Cal
 	s.requests.Lock()
 	defer s.requests.Unlock()
 	err := call.Do()
-	if lost := s.call("the reply to "+name, s.site.afterPowerLoss); lost != nil {
+	if lost := s.call("the reply to " + name); lost != nil {
 		return lost
 	}
 	return err
 }
 
 func (s *script) diskCall(op errorfs.Op) error {
-	powerLoss := s.site.afterPowerLoss
-	if op.Kind == errorfs.OpLink { // see vfsdir.Crash
-		powerLoss = func(seed uint64, percentKept int) *site {
-			return &site{disk: s.site.disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: percentKept, RNG: rand.New(rand.NewPCG(seed, 0))})}
-		}
-	}
-	return s.call(fmt.Sprint("disk operation ", op.Kind, " on ", randomPart.ReplaceAllString(op.Path, "*")), powerLoss)
+	return s.call(fmt.Sprint("disk operation ", op.Kind, " on ", randomPart.ReplaceAllString(op.Path, "*")))
 }
 
-func (s *script) call(name string, powerLoss func(seed uint64, percentKept int) *site) error {
+func (s *script) call(name string) error {
 	s.mu.Lock()
 	number := len(s.calls)
 	s.calls = append(s.calls, name)
@@ -216,7 +208,7 @@ func (s *script) call(name string, powerLoss func(seed uint64, percentKept int) 
 		return faultstore.ErrInjected
 	case s.failing == noFailure && number%callStride() == 0:
 		for _, kept := range []int{0, 50, 100} {
-			s.keepWreck(fmt.Sprintf("a crash at call %d, %s, that keeps %d%% of what was not synced", number, name, kept), powerLoss(uint64(number), kept))
+			s.keepWreck(fmt.Sprintf("a crash at call %d, %s, that keeps %d%% of what was not synced", number, name, kept), s.site.afterPowerLoss(uint64(number), kept))
 		}
 	}
 	return nil

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"go.uber.org/atomic"
 
@@ -27,7 +25,7 @@ var errDead = fmt.Errorf("the process is dead: %w", faultstore.ErrInjected)
 
 // site is what outlives a process: either buckets, or directories on a disk that can lose power.
 type site struct {
-	disk *vfs.MemFS
+	disk *vfsdir.Disk
 
 	mu      sync.Mutex
 	buckets map[string]storage.Storage
@@ -35,14 +33,14 @@ type site struct {
 
 func newSite(onDisk bool) *site {
 	if onDisk {
-		return &site{disk: vfs.NewCrashableMem()}
+		return &site{disk: vfsdir.NewDisk()}
 	}
 	return &site{buckets: map[string]storage.Storage{}}
 }
 
 // afterPowerLoss returns what is left of a site on disk: all that was synced, and some percent of the rest.
 func (s *site) afterPowerLoss(seed uint64, percentKept int) *site {
-	return &site{disk: vfsdir.Crash(s.disk, vfs.CrashCloneCfg{UnsyncedDataPercent: percentKept, RNG: rand.New(rand.NewPCG(seed, 0))})}
+	return &site{disk: s.disk.AfterPowerLoss(seed, percentKept)}
 }
 
 type bucket struct {

@@ -27,18 +27,6 @@ func New(fsys vfs.FS, path string) (storage.Storage, error) {
 	return store, nil
 }
 
-// linking keeps CrashClone away from Link, which takes its lock twice and would deadlock.
-var linking sync.RWMutex
-
-// Crash returns what a power loss leaves of mem. Unlike mem.CrashClone, it is
-// safe while stores are writing. An errorfs injector runs inside Link, so it must
-// not call Crash: it calls CrashClone, with one writer at a time.
-func Crash(mem *vfs.MemFS, config vfs.CrashCloneCfg) *vfs.MemFS {
-	linking.Lock()
-	defer linking.Unlock()
-	return mem.CrashClone(config)
-}
-
 // fileSystem is a dirstore.FS, and with a base a dirstore.Root.
 type fileSystem struct {
 	fs   vfs.FS
@@ -113,8 +101,6 @@ func (f fileSystem) RemoveAbandoned(name string) error {
 }
 
 func (f fileSystem) Link(oldName, newName string) error {
-	linking.RLock()
-	defer linking.RUnlock()
 	return f.fs.Link(f.at(oldName), f.at(newName))
 }
 
