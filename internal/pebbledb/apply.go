@@ -1,6 +1,7 @@
 package pebbledb
 
 import (
+	"bytes"
 	"context"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -145,10 +146,11 @@ type tableWriter struct {
 	paths       []string
 	table       *sstable.Writer // the last of paths, while it is open
 	keys, bytes int64           // in table
+	end         []byte          // of the table's stripe, or nil
 }
 
 func (w *tableWriter) add(change statebackend.Change) error {
-	if w.full() {
+	if w.full() || w.end != nil && bytes.Compare(change.Key, w.end) >= 0 {
 		if err := w.finishTable(); err != nil {
 			return err
 		}
@@ -157,6 +159,7 @@ func (w *tableWriter) add(change statebackend.Change) error {
 		if err := w.startTable(); err != nil {
 			return err
 		}
+		w.end = w.d.stripes.end(change.Key)
 	}
 	w.keys++
 	w.bytes += int64(len(change.Key) + len(change.Value))

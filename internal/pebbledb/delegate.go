@@ -1,6 +1,7 @@
 package pebbledb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,7 @@ type delegate struct {
 	readers   readerSet
 	checked   checkedTables
 	directory directory
+	stripes   stripes
 
 	// changed wakes upkeep, and compacted wakes an Apply that waits for level 0 to shrink.
 	changed, compacted mailbox.Signal
@@ -57,6 +59,7 @@ func newDelegate(p Provider, config statebackend.Config) *delegate {
 		logger:    config.Logger,
 		life:      life,
 		pool:      pool,
+		stripes:   stripes{groups: config.Groups, keysEach: cmp.Or(p.keysPerStripe, keysPerStripe)},
 		changed:   mailbox.NewSignal(),
 		compacted: mailbox.NewSignal(),
 	}

@@ -105,9 +105,7 @@ func (dir *directory) listRuns() *tableRuns {
 	if err != nil {
 		return nil
 	}
-	// The tables of level 0 overlap, and are listed oldest first.
-	slices.Reverse(levels[0])
-	levels = append(slices.Collect(slices.Chunk(levels[0], 1)), levels[1:]...)
+	levels = append(level0Runs(levels[0]), levels[1:]...)
 	var size int64
 	for _, table := range slices.Concat(levels...) {
 		size += int64(table.Size)
@@ -139,6 +137,17 @@ func (dir *directory) listRuns() *tableRuns {
 		}
 	}
 	return &runs
+}
+
+// level0Runs divides tables that may overlap, and are listed oldest first, into runs, the newest first.
+func level0Runs(tables []pebble.SSTableInfo) (runs [][]pebble.SSTableInfo) {
+	end := len(tables)
+	for start := end - 1; start >= 0; start-- {
+		if start == 0 || bytes.Compare(tables[start-1].Largest.UserKey, tables[start].Smallest.UserKey) >= 0 {
+			runs, end = append(runs, tables[start:end]), start
+		}
+	}
+	return runs
 }
 
 // plan spends room where it saves the most reads. A filter above the last run

@@ -17,7 +17,11 @@ import (
 
 // openLarge opens a store as if others had already filled the cache that it shares.
 func openLarge(t *testing.T, bases ...statebackend.BaseSource) *dt.Store {
-	s := dt.Open(t, Provider{}, config{Budget: statebackend.NewBudget(0), Bases: bases})
+	return openLargeWith(t, Provider{}, bases...)
+}
+
+func openLargeWith(t *testing.T, provider Provider, bases ...statebackend.BaseSource) *dt.Store {
+	s := dt.Open(t, provider, config{Budget: statebackend.NewBudget(0), Bases: bases})
 	inner(s).pool.tableBytes.Add(minCacheSize + 1)
 	inner(s).directory.refresh()
 	return s
@@ -36,8 +40,13 @@ func checkWithoutPebble(t *testing.T, s *dt.Store, keys int) {
 }
 
 func TestTheDirectoryAgreesWithAMap(t *testing.T) {
+	t.Run("whole", func(t *testing.T) { checkRandomWrites(t, openLarge(t)) })
+	t.Run("in stripes", func(t *testing.T) { checkRandomWrites(t, openLargeWith(t, Provider{keysPerStripe: 50})) })
+}
+
+func checkRandomWrites(t *testing.T, s *dt.Store) {
 	const keys = 30
-	s, random := openLarge(t), rand.New(rand.NewPCG(3, 4))
+	random := rand.New(rand.NewPCG(3, 4))
 	// One key is never touched again, and is read throughout while tables come and go.
 	s.Write(dt.Puts(all, keys, keys+1, 1, 0)...)
 	var background sync.WaitGroup
@@ -92,6 +101,14 @@ func TestTheDirectoryHidesKeysThatWereCutAway(t *testing.T) {
 	s := openLarge(t, whole.Base(middle))
 	s.Model = whole.Model.Within(dt.SpanOf(middle))
 	checkWithoutPebble(t, s, 110)
+}
+
+func TestTheDirectoryPrefersTheNewerOfTwoTablesThatTouch(t *testing.T) {
+	s := openLarge(t)
+	s.Write(dt.Puts(all, 0, 2000, 100, 0)...)
+	s.Write(dt.Puts(ref.Range{End: 1}, 0, 1000, 100, 1)...)
+	s.Write(dt.Puts(ref.Range{End: 1}, 999, 2000, 100, 2)...)
+	checkWithoutPebble(t, s, 1001)
 }
 
 func TestTheDirectoryReadsALargeValue(t *testing.T) {

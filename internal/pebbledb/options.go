@@ -67,6 +67,7 @@ func (d *delegate) newOptions(members int, uncompressed bool) *pebble.Options {
 		Compression:  compression(uncompressed),
 	}
 	o.Experimental.L0CompactionConcurrency = hurryDepth
+	o.Experimental.SpanPolicyFunc = d.stripes.spanPolicy
 	o.Experimental.ReadSamplingMultiplier = -1 // Reads must not cause tables to be rewritten and uploaded again.
 	o.Experimental.TombstoneDenseCompactionThreshold = 0.25
 	// A queued ingestion is recorded in the write-ahead log alone.

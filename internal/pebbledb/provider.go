@@ -23,6 +23,9 @@ type Provider struct {
 	FS vfs.FS
 	// Uncompressed stores all blocks as they are.
 	Uncompressed bool
+
+	// keysPerStripe, unless 0, lets a test divide a small database.
+	keysPerStripe int64
 }
 
 // Format implements [statebackend.Provider].

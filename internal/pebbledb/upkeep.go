@@ -57,6 +57,7 @@ func (d *delegate) upkeep() {
 		d.pool.upperKeys.Add(c.upperKeys - counted.upperKeys)
 		d.pool.bottomKeys.Add(c.bottomKeys - counted.bottomKeys)
 		d.pool.tableBytes.Add(int64(c.bytes) - int64(counted.bytes))
+		d.stripes.keys.Store(c.upperKeys + c.bottomKeys)
 		counted = c
 	}
 	defer count(census{})
