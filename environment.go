@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/cairn-state/cairn/checkpoint"
-	"github.com/cairn-state/cairn/internal/bounded"
-	"github.com/cairn-state/cairn/internal/mailbox"
+	"github.com/cairn-state/cairn/internal/restore"
+	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/internal/task"
-	"github.com/cairn-state/cairn/internal/workdir"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/statebackend/lsm"
 	"github.com/cairn-state/cairn/storage"
@@ -23,7 +23,7 @@ import (
 // environment is Options, checked and with its defaults filled in.
 type environment struct {
 	Options
-	requests bounded.Counters
+	requests objects.Counters
 	// events runs the listener.
 	events mailbox.Queue
 }
@@ -60,15 +60,15 @@ func openDirectory(_ context.Context, location string) (storage.Storage, error) 
 }
 
 // bound gives a store the deadline and the counters.
-func (e *environment) bound(store storage.Storage) bounded.Store {
-	if already, ok := store.(bounded.Store); ok {
+func (e *environment) bound(store storage.Storage) objects.Bounded {
+	if already, ok := store.(objects.Bounded); ok {
 		store = already.Inner
 	}
-	return bounded.Store{Inner: store, Timeout: e.StorageTimeout, Counters: &e.requests}
+	return objects.Bounded{Inner: store, Timeout: e.StorageTimeout, Counters: &e.requests}
 }
 
 // pooled also makes its uploads wait their turn, which head records never do.
-func (e *environment) pooled(store storage.Storage, pools ...*semaphore.Weighted) bounded.Store {
+func (e *environment) pooled(store storage.Storage, pools ...*semaphore.Weighted) objects.Bounded {
 	limited := e.bound(store)
 	limited.Pools = pools
 	return limited
@@ -95,7 +95,7 @@ func (e *environment) coordinatorConfig(job JobOptions) checkpoint.Config {
 	return config
 }
 
-func (e *environment) taskConfig(assignment Assignment, dir *workdir.Dir, send func(Report)) task.Config {
+func (e *environment) taskConfig(assignment Assignment, dir *restore.Dir, send func(Report)) task.Config {
 	id := assignment.Task
 	config := task.Config{
 		Assignment: assignment, Storage: e.pooled(e.Storage, e.Resources.uploads), Send: send, Destination: e.destination,
@@ -120,14 +120,14 @@ func (e *environment) destination(ctx context.Context, target *checkpoint.Savepo
 }
 
 // openWorkDir returns nil if the delegate needs no disk.
-func (e *environment) openWorkDir(id TaskID) (*workdir.Dir, error) {
+func (e *environment) openWorkDir(id TaskID) (*restore.Dir, error) {
 	if !e.Delegate.UsesDisk() {
 		return nil, nil
 	}
 	root, keepTables := e.WorkDir, true
 	if root == "" {
 		var err error
-		if root, err = workdir.DefaultRoot(); err != nil {
+		if root, err = restore.DefaultRoot(); err != nil {
 			return nil, err
 		}
 		switch e.Storage.(type) {
@@ -135,7 +135,7 @@ func (e *environment) openWorkDir(id TaskID) (*workdir.Dir, error) {
 			keepTables = false // there is no download to save, and these locations are often temporary
 		}
 	}
-	dir, err := workdir.Open(root, e.Storage.Location(), id, keepTables)
+	dir, err := restore.OpenDir(root, e.Storage.Location(), id, keepTables)
 	if err != nil {
 		return nil, fmt.Errorf("task %s: %w", id, err)
 	}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/cairn-state/cairn/checkpoint"
-	"github.com/cairn-state/cairn/internal/mailbox"
+	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/storage"
 )
 

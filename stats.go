@@ -45,7 +45,7 @@ type StorageStats struct {
 
 // Stats returns the store's figures.
 func (s *Store) Stats() Stats {
-	typed := s.task.Space.Stats()
+	typed := s.task.Raw.Stats()
 	stats := Stats{
 		JobStats:     JobStats{Storage: s.env.storageStats()},
 		Changelog:    s.task.Keyed.Backend.Stats(),

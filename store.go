@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/internal/task"
 	"github.com/cairn-state/cairn/ref"
 )
@@ -15,7 +15,7 @@ import (
 const standaloneOperator = "main"
 
 // handle lets package state declare states on a Store.
-type handle = space.Embedded
+type handle = rawstate.Embedded
 
 // Store is the state of one task. Declare typed states on it with package state.
 //
@@ -99,7 +99,7 @@ func openStore(ctx context.Context, env *environment, a Assignment, send func(Re
 		Task: a.Task, Parallelism: a.Parallelism, KeyGroups: a.KeyGroups, Groups: a.Groups(), Attempt: a.Attempt,
 		Lineage: a.Lineage, Restored: a.Restored, Finished: a.State.Finished, Unaligned: a.Unaligned,
 	}
-	return &Store{handle: space.Embed(t.Space), env: env, task: t, info: info, restoreTime: time.Since(started)}, nil
+	return &Store{handle: rawstate.Embed(t.Raw), env: env, task: t, info: info, restoreTime: time.Since(started)}, nil
 }
 
 // Info says which task the store is, and what it was restored from.

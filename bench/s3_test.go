@@ -10,7 +10,7 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/bench/internal/trial"
 	"github.com/cairn-state/cairn/bench/internal/workload"
-	"github.com/cairn-state/cairn/internal/s3test"
+	"github.com/cairn-state/cairn/internal/testkit/s3test"
 )
 
 func optionsOnS3(b *testing.B) cairn.Options {

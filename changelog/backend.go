@@ -13,9 +13,9 @@ import (
 
 	"go.uber.org/atomic"
 
-	"github.com/cairn-state/cairn/internal/mailbox"
-	"github.com/cairn-state/cairn/internal/segment"
-	"github.com/cairn-state/cairn/internal/table"
+	"github.com/cairn-state/cairn/changelog/internal/table"
+	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"

@@ -12,7 +12,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn/changelog"
-	"github.com/cairn-state/cairn/internal/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )

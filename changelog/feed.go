@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cairn-state/cairn/internal/segment"
+	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )

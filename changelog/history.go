@@ -3,7 +3,7 @@ package changelog
 import (
 	"slices"
 
-	"github.com/cairn-state/cairn/internal/mailbox"
+	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/ref"
 )
 

@@ -5,8 +5,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/cairn-state/cairn/internal/segment"
-	"github.com/cairn-state/cairn/internal/table"
+	"github.com/cairn-state/cairn/changelog/internal/table"
+	"github.com/cairn-state/cairn/internal/format/segment"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cairn-state/cairn/internal/segment"
+	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/statebackend"
 )
 

@@ -9,10 +9,10 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn-state/cairn/internal/objects"
-	"github.com/cairn-state/cairn/internal/offheap"
-	"github.com/cairn-state/cairn/internal/segment"
-	"github.com/cairn-state/cairn/internal/table"
+	"github.com/cairn-state/cairn/changelog/internal/table"
+	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn/changelog"
-	"github.com/cairn-state/cairn/internal/faultstore"
-	"github.com/cairn-state/cairn/internal/objects"
+	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/memory"

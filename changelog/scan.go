@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"fmt"
 
-	"github.com/cairn-state/cairn/internal/table"
+	"github.com/cairn-state/cairn/changelog/internal/table"
 	"github.com/cairn-state/cairn/statebackend"
 )
 

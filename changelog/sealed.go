@@ -7,9 +7,9 @@ import (
 
 	"go.uber.org/atomic"
 
-	"github.com/cairn-state/cairn/internal/offheap"
+	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/priority"
-	"github.com/cairn-state/cairn/internal/segment"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/cairn-state/cairn/internal/offheap"
-	"github.com/cairn-state/cairn/internal/segment"
+	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/cairn-state/cairn/internal/objects"
-	"github.com/cairn-state/cairn/internal/wire"
+	"github.com/cairn-state/cairn/internal/format/wire"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/storage"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cairn-state/cairn/internal/catalog"
+	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )

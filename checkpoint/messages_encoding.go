@@ -1,6 +1,6 @@
 package checkpoint
 
-import "github.com/cairn-state/cairn/internal/wire"
+import "github.com/cairn-state/cairn/internal/format/wire"
 
 // The bodies are the same structs without their methods, which the encoder would call again.
 type (

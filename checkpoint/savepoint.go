@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cairn-state/cairn/internal/objects"
-	"github.com/cairn-state/cairn/internal/wire"
+	"github.com/cairn-state/cairn/internal/format/wire"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/storage"
 )
 

@@ -5,7 +5,7 @@ package checkpoint
 import (
 	"slices"
 
-	"github.com/cairn-state/cairn/internal/explore"
+	"github.com/cairn-state/cairn/internal/testkit/explore"
 	"github.com/cairn-state/cairn/internal/twophase"
 	"github.com/cairn-state/cairn/ref"
 )

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cairn-state/cairn/internal/explore"
+	"github.com/cairn-state/cairn/internal/testkit/explore"
 	"github.com/cairn-state/cairn/internal/twophase"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/ref"

@@ -19,7 +19,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/cairn-state/cairn/internal/explore"
+	"github.com/cairn-state/cairn/internal/testkit/explore"
 	"github.com/cairn-state/cairn/internal/twophase"
 )
 

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cairn-state/cairn/internal/explore"
+	"github.com/cairn-state/cairn/internal/testkit/explore"
 	"github.com/cairn-state/cairn/internal/twophase"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/ref"

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/cairn-state/cairn/internal/layout"
+	"github.com/cairn-state/cairn/internal/format/layout"
 )
 
 // Pair is two values. Nest pairs for more.

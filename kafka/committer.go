@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/mailbox"
+	"github.com/cairn-state/cairn/internal/sys/mailbox"
 )
 
 const commitTimeout = 10 * time.Second

@@ -19,7 +19,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/kafka"
 )
 

@@ -17,8 +17,8 @@ import (
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/faultstore"
-	"github.com/cairn-state/cairn/internal/kafkatest"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/kafkatest"
 	"github.com/cairn-state/cairn/kafka"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/statebackend/memory"

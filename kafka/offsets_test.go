@@ -16,7 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/atomic"
 
-	"github.com/cairn-state/cairn/internal/kafkatest"
+	"github.com/cairn-state/cairn/internal/testkit/kafkatest"
 	"github.com/cairn-state/cairn/kafka"
 )
 

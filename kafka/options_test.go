@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/kafka"
 	"github.com/cairn-state/cairn/storage"
 )

@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/cairn-state/cairn/internal/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/kafka"
 	"github.com/cairn-state/cairn/sink/filesink"
 	"github.com/cairn-state/cairn/storage"

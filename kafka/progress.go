@@ -9,7 +9,7 @@ import (
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/wire"
+	"github.com/cairn-state/cairn/internal/format/wire"
 	"github.com/cairn-state/cairn/state"
 )
 

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/faultstore"
-	"github.com/cairn-state/cairn/internal/kafkatest"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/kafkatest"
 	"github.com/cairn-state/cairn/kafka"
 	"github.com/cairn-state/cairn/storage"
 )

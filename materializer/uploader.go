@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/cairn-state/cairn/changelog"
-	"github.com/cairn-state/cairn/internal/objects"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )

@@ -21,7 +21,7 @@ import (
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/metrics"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/statebackend/memory"

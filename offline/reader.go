@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/cairn-state/cairn/internal/space"
-	"github.com/cairn-state/cairn/internal/workcopy"
+	"github.com/cairn-state/cairn/internal/rawstate"
+	"github.com/cairn-state/cairn/internal/tool/workcopy"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/storage"
@@ -92,5 +92,5 @@ func handleOf(ctx context.Context, operator *workcopy.Operator, clock func() tim
 	if err != nil {
 		return nil, err
 	}
-	return space.Embed(s), nil
+	return rawstate.Embed(s), nil
 }

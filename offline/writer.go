@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn/checkpoint"
-	"github.com/cairn-state/cairn/internal/workcopy"
+	"github.com/cairn-state/cairn/internal/tool/workcopy"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/storage"
 )

@@ -7,7 +7,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/atomic"
 
-	"github.com/cairn-state/cairn/internal/mailbox"
+	"github.com/cairn-state/cairn/internal/sys/mailbox"
 )
 
 const sweepEvery = time.Minute

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/cairn-state/cairn/internal/objects"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/storage"
 )

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn/changelog"
-	"github.com/cairn-state/cairn/internal/objects"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"

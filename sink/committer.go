@@ -12,7 +12,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/mailbox"
+	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/internal/twophase"
 )
 

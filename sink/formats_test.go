@@ -4,8 +4,8 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/cairn-state/cairn/internal/testkit/wiretest"
 	"github.com/cairn-state/cairn/internal/twophase"
-	"github.com/cairn-state/cairn/internal/wire/wiretest"
 )
 
 var (

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/cairn-state/cairn/internal/format/wire"
 	"github.com/cairn-state/cairn/internal/twophase"
-	"github.com/cairn-state/cairn/internal/wire"
 	"github.com/cairn-state/cairn/ref"
 )
 

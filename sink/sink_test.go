@@ -11,8 +11,8 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/faultstore"
-	"github.com/cairn-state/cairn/internal/sinktest"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/sinktest"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/storage"
 )

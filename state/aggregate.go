@@ -4,8 +4,8 @@ import (
 	"iter"
 
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/catalog"
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/rawstate"
 )
 
 // Reducing holds, for each key, the values added so far reduced to one.
@@ -28,7 +28,7 @@ func NewReducing[K, V any](store Handle, name string, keys codec.Codec[K], value
 
 // Add reduces value into that of key. The first value is taken as it is.
 func (r *Reducing[K, V]) Add(key K, value V) error {
-	old, found, err := r.read(key, space.Peek)
+	old, found, err := r.read(key, rawstate.Peek)
 	if err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func NewAggregating[K, In, Acc, Out any](store Handle, name string, keys codec.C
 
 // Add folds input into the accumulator of key.
 func (a *Aggregating[K, In, Acc, Out]) Add(key K, input In) error {
-	accumulator, found, err := a.read(key, space.Peek)
+	accumulator, found, err := a.read(key, rawstate.Peek)
 	if err != nil {
 		return err
 	}
@@ -90,12 +90,12 @@ func (a *Aggregating[K, In, Acc, Out]) Add(key K, input In) error {
 
 // Get returns the result for key, or the zero value and false if nothing was added to it.
 func (a *Aggregating[K, In, Acc, Out]) Get(key K) (result Out, found bool, err error) {
-	return a.result(a.read(key, space.Use))
+	return a.result(a.read(key, rawstate.Use))
 }
 
 // Peek is Get, but never refreshes a TTL.
 func (a *Aggregating[K, In, Acc, Out]) Peek(key K) (result Out, found bool, err error) {
-	return a.result(a.read(key, space.Peek))
+	return a.result(a.read(key, rawstate.Peek))
 }
 
 // All yields each key of this task with its result, as Keys yields the keys.

@@ -6,14 +6,14 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/cairn-state/cairn/internal/catalog"
-	"github.com/cairn-state/cairn/internal/layout"
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/ref"
 )
 
 // Handle is what states are declared on: a *cairn.Store, or an operator from package offline.
-type Handle = space.Handle
+type Handle = rawstate.Handle
 
 var (
 	// ErrIncompatible is wrapped by the error for a declaration whose kind or codecs
@@ -79,7 +79,7 @@ type Info struct {
 
 // Describe lists the states of a store, sorted by name.
 func Describe(store Handle) []Info {
-	s := spaceOf(store)
+	s := rawOf(store)
 	if s == nil {
 		return nil
 	}
@@ -94,7 +94,7 @@ func Describe(store Handle) []Info {
 // any kind. It takes time in proportion to the state's size, and does nothing if
 // there is no such state. In a job, every task of the operator must drop it.
 func Drop(store Handle, name string) error {
-	s := spaceOf(store)
+	s := rawOf(store)
 	if s == nil {
 		return named(name, errNoStore)
 	}
@@ -103,7 +103,7 @@ func Drop(store Handle, name string) error {
 
 // Watermark returns the store's event time, or false if it has never been advanced.
 func Watermark(store Handle) (at int64, known bool) {
-	if s := spaceOf(store); s != nil {
+	if s := rawOf(store); s != nil {
 		return s.Watermark()
 	}
 	return 0, false
@@ -116,25 +116,25 @@ func Watermark(store Handle) (at int64, known bool) {
 // past a pending timer of any declared set of event timers, so that no state
 // expires before an earlier timer has read it.
 func AdvanceWatermark(store Handle, to int64) error {
-	s := spaceOf(store)
+	s := rawOf(store)
 	if s == nil {
 		return errNoStore
 	}
 	return s.AdvanceWatermark(to)
 }
 
-// spaceOf returns nil for a nil store, such as that of a failed Open.
-func spaceOf(store Handle) *space.Space {
+// rawOf returns nil for a nil store, such as that of a failed Open.
+func rawOf(store Handle) *rawstate.Store {
 	if v := reflect.ValueOf(store); v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil
 	}
-	return space.Of(store)
+	return rawstate.Of(store)
 }
 
-// declare enters a description with one of the space's methods, unless one of
+// declare enters a description with one of the raw store's methods, unless one of
 // the problems met in drawing it up is not nil.
-func declare[T any](store Handle, description catalog.State, enter func(*space.Space, catalog.State) (*T, error), problems ...error) (*T, error) {
-	s := spaceOf(store)
+func declare[T any](store Handle, description catalog.State, enter func(*rawstate.Store, catalog.State) (*T, error), problems ...error) (*T, error) {
+	s := rawOf(store)
 	if s == nil {
 		return nil, named(description.Name, errNoStore)
 	}

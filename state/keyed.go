@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/catalog"
-	"github.com/cairn-state/cairn/internal/layout"
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/rawstate"
 )
 
 // Entry is a key and its value.
@@ -19,7 +19,7 @@ type Entry[K, V any] struct {
 
 // keyed is what values, lists, maps and aggregates have in common.
 type keyed[K, V any] struct {
-	table  *space.Table
+	table  *rawstate.Table
 	keys   keyCodec[K]
 	values valueCodec[V]
 	buffer []byte
@@ -38,7 +38,7 @@ func (s *keyed[K, V]) declare(store Handle, description catalog.State, keys code
 			optionErr = option.apply(&description)
 		}
 	}
-	s.table, err = declare(store, description, (*space.Space).Table, keysErr, valuesErr, optionErr)
+	s.table, err = declare(store, description, (*rawstate.Store).Table, keysErr, valuesErr, optionErr)
 	return err
 }
 
@@ -58,7 +58,7 @@ func (s *keyed[K, V]) locate(k K) ([]byte, error) {
 	if s.keys.split != nil || s.longKeys {
 		return s.locateAny(k)
 	}
-	b, err := s.keys.whole.Append(s.buffer[:space.KeyRoom], k)
+	b, err := s.keys.whole.Append(s.buffer[:rawstate.KeyRoom], k)
 	if err == nil {
 		if whole, ok := s.table.FinishKey(b); ok {
 			return whole, nil
@@ -72,7 +72,7 @@ func (s *keyed[K, V]) locateAny(k K) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.longKeys = len(key) > space.ShortKey
+	s.longKeys = len(key) > rawstate.ShortKey
 	whole, err := s.table.AppendKey(s.buffer[:0], key, namespace)
 	if len(whole) > cap(s.buffer)-keyBufferSize/4 {
 		whole = slices.Grow(whole, keyBufferSize)
@@ -102,7 +102,7 @@ func (s *keyed[K, V]) locateAll(keys []K) ([][]byte, error) {
 // prefetchChunk is how many located keys share one allocation.
 const prefetchChunk = 64
 
-func (s *keyed[K, V]) get(whole []byte, read space.Read) (value V, found bool, err error) {
+func (s *keyed[K, V]) get(whole []byte, read rawstate.Read) (value V, found bool, err error) {
 	stored, found, err := s.table.Get(whole, read)
 	if found && err == nil {
 		value, err = s.values.decode(stored)
@@ -180,7 +180,7 @@ func (s *keyed[K, V]) Keys() iter.Seq2[K, error] {
 func (s *keyed[K, V]) decodeKey(whole []byte) (k K, row []byte, err error) {
 	key, namespace, member, ok := layout.ParseKey(whole)
 	if !ok {
-		return k, nil, space.ErrMalformed
+		return k, nil, rawstate.ErrMalformed
 	}
 	k, err = s.keys.decode(key, namespace)
 	return k, whole[:len(whole)-len(member)], err

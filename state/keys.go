@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -125,7 +125,7 @@ func (c *keyCodec[K]) encode(k K) (key, namespace []byte, err error) {
 		return nil, nil, fmt.Errorf("encoding a key: %w", err)
 	}
 	if cap(both) != cap(c.buffer) {
-		c.buffer = space.Reuse(both)
+		c.buffer = rawstate.Reuse(both)
 	}
 	return both[:middle], both[middle:], nil
 }
@@ -171,7 +171,7 @@ func (r *Router[K]) KeyGroup(key K) (int, error) {
 	keys := r.codecs.Get().(*keyCodec[K])
 	defer r.codecs.Put(keys)
 	encoded, _, err := keys.encode(key)
-	if err = cmp.Or(err, space.CheckKey("key", encoded)); err != nil {
+	if err = cmp.Or(err, rawstate.CheckKey("key", encoded)); err != nil {
 		return 0, err
 	}
 	return statebackend.KeyGroup(encoded, r.keyGroups), nil

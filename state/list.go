@@ -4,8 +4,8 @@ import (
 	"iter"
 
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/catalog"
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -67,15 +67,15 @@ func (l *List[K, V]) Get(key K) ([]V, error) { return collect(l.All(key)) }
 // All yields the list of key from first to last. It does not yield what is
 // appended during the loop, nor what has been removed by the time it gets there.
 func (l *List[K, V]) All(key K) iter.Seq2[V, error] {
-	return func(yield func(V, error) bool) { l.scan(key, space.Use, yield) }
+	return func(yield func(V, error) bool) { l.scan(key, rawstate.Use, yield) }
 }
 
 // PeekAll is All, but never refreshes a TTL.
 func (l *List[K, V]) PeekAll(key K) iter.Seq2[V, error] {
-	return func(yield func(V, error) bool) { l.scan(key, space.Peek, yield) }
+	return func(yield func(V, error) bool) { l.scan(key, rawstate.Peek, yield) }
 }
 
-func (l *List[K, V]) scan(key K, read space.Read, yield func(V, error) bool) {
+func (l *List[K, V]) scan(key K, read rawstate.Read, yield func(V, error) bool) {
 	row, err := l.locate(key)
 	if err != nil {
 		yieldError(yield, l.fail(err))

@@ -5,9 +5,9 @@ import (
 	"iter"
 
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/catalog"
-	"github.com/cairn-state/cairn/internal/layout"
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -58,15 +58,15 @@ func (m *Map[K, M, V]) locateEntry(key K, mapKey M) ([]byte, error) {
 
 // Get returns the value of mapKey in the map of key, or the zero value and false if it has none.
 func (m *Map[K, M, V]) Get(key K, mapKey M) (value V, found bool, err error) {
-	return m.read(key, mapKey, space.Use)
+	return m.read(key, mapKey, rawstate.Use)
 }
 
 // Peek is Get, but never refreshes a TTL.
 func (m *Map[K, M, V]) Peek(key K, mapKey M) (value V, found bool, err error) {
-	return m.read(key, mapKey, space.Peek)
+	return m.read(key, mapKey, rawstate.Peek)
 }
 
-func (m *Map[K, M, V]) read(key K, mapKey M, read space.Read) (value V, found bool, err error) {
+func (m *Map[K, M, V]) read(key K, mapKey M, read rawstate.Read) (value V, found bool, err error) {
 	whole, err := m.locateEntry(key, mapKey)
 	if err == nil {
 		value, found, err = m.get(whole, read)
@@ -106,15 +106,15 @@ func (m *Map[K, M, V]) Backward(key K) iter.Seq2[Entry[M, V], error] {
 // Range yields the entries of the map of key that lie in span. A span with a
 // bound gives [ErrUnordered] unless the codec of the map keys preserves order.
 func (m *Map[K, M, V]) Range(key K, span Span[M]) iter.Seq2[Entry[M, V], error] {
-	return func(yield func(Entry[M, V], error) bool) { m.scan(key, &span, space.Use, yield) }
+	return func(yield func(Entry[M, V], error) bool) { m.scan(key, &span, rawstate.Use, yield) }
 }
 
 // PeekRange is Range, but never refreshes a TTL.
 func (m *Map[K, M, V]) PeekRange(key K, span Span[M]) iter.Seq2[Entry[M, V], error] {
-	return func(yield func(Entry[M, V], error) bool) { m.scan(key, &span, space.Peek, yield) }
+	return func(yield func(Entry[M, V], error) bool) { m.scan(key, &span, rawstate.Peek, yield) }
 }
 
-func (m *Map[K, M, V]) scan(key K, span *Span[M], read space.Read, yield func(Entry[M, V], error) bool) {
+func (m *Map[K, M, V]) scan(key K, span *Span[M], read rawstate.Read, yield func(Entry[M, V], error) bool) {
 	row, members, err := m.locateSpan(key, span)
 	if err != nil {
 		yieldError(yield, m.fail(err))
@@ -154,7 +154,7 @@ func (m *Map[K, M, V]) Merge(combine func(a, b V) V, target K, sources ...K) err
 		var whole, moved []byte
 		move := func(member, value []byte) error {
 			whole, moved = append(append(whole[:0], target...), member...), append(moved[:0], value...)
-			a, found, err := m.get(whole, space.Peek)
+			a, found, err := m.get(whole, rawstate.Peek)
 			if err != nil {
 				return err
 			}
@@ -216,7 +216,7 @@ func (c *mapKeyCodec[M]) encode(mapKey M) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("encoding a map key: %w", err)
 	}
-	if err := space.CheckKey("map key", encoded); err != nil {
+	if err := rawstate.CheckKey("map key", encoded); err != nil {
 		return nil, err
 	}
 	c.buffer = encoded
@@ -234,7 +234,7 @@ func (c *mapKeyCodec[M]) decode(encoded []byte) (M, error) {
 func (c *mapKeyCodec[M]) decodeMember(member []byte) (mapKey M, err error) {
 	var ok bool
 	if c.buffer, ok = layout.ParseMapKey(c.buffer[:0], member); !ok {
-		return mapKey, space.ErrMalformed
+		return mapKey, rawstate.ErrMalformed
 	}
 	return c.decode(c.buffer)
 }

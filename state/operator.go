@@ -6,16 +6,16 @@ import (
 	"iter"
 
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/catalog"
-	"github.com/cairn-state/cairn/internal/layout"
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/rawstate"
 )
 
 // OperatorList is a list that belongs to the task and not to a key, such as the
 // partitions that a source reads. It lives in memory, and every checkpoint stores
 // all of it.
 type OperatorList[V any] struct {
-	list   *space.List
+	list   *rawstate.List
 	values valueCodec[V]
 }
 
@@ -35,7 +35,7 @@ func NewUnionList[V any](store Handle, name string, values codec.Codec[V]) (*Ope
 
 func newOperatorList[V any](store Handle, name string, kind catalog.Kind, c codec.Codec[V]) (*OperatorList[V], error) {
 	values, err := newValueCodec(c)
-	list, err := declare(store, catalog.State{Name: name, Kind: kind, Values: values.names}, (*space.Space).List, err)
+	list, err := declare(store, catalog.State{Name: name, Kind: kind, Values: values.names}, (*rawstate.Store).List, err)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func (c *Cell[V]) Clear() error { return c.elements.Clear() }
 // It lives in memory. The tasks must make the same changes to it, since after a
 // rescale a task may get any one's copy.
 type BroadcastMap[K, V any] struct {
-	entries *space.Broadcast
+	entries *rawstate.Broadcast
 	keys    mapKeyCodec[K]
 	values  valueCodec[V]
 }
@@ -138,7 +138,7 @@ func NewBroadcastMap[K, V any](store Handle, name string, keys codec.Codec[K], v
 	keyName, keysErr := keyCodecName(keys)
 	valueCodec, valuesErr := newValueCodec(values)
 	description := catalog.State{Name: name, Kind: catalog.BroadcastMap, MapKey: keyName, Values: valueCodec.names}
-	entries, err := declare(store, description, (*space.Space).Broadcast, keysErr, valuesErr)
+	entries, err := declare(store, description, (*rawstate.Store).Broadcast, keysErr, valuesErr)
 	if err != nil {
 		return nil, err
 	}

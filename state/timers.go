@@ -2,15 +2,15 @@ package state
 
 import (
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/catalog"
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/rawstate"
 )
 
 // Timers is a set of timers, each a key and a time in Unix milliseconds. They are
 // stored like other keyed state, so there may be more than fit in memory.
 // They fire only within [Timers.Advance].
 type Timers[K any] struct {
-	queue *space.Queue
+	queue *rawstate.Queue
 	keys  keyCodec[K]
 }
 
@@ -30,7 +30,7 @@ func NewProcessingTimers[K any](store Handle, name string, keys codec.Codec[K]) 
 func newTimers[K any](store Handle, name string, kind catalog.Kind, c codec.Codec[K]) (*Timers[K], error) {
 	keys, err := newKeyCodec(c)
 	description := catalog.State{Name: name, Kind: kind, Key: keys.keyName, Namespace: keys.spaceName}
-	queue, err := declare(store, description, (*space.Space).Queue, err)
+	queue, err := declare(store, description, (*rawstate.Store).Queue, err)
 	if err != nil {
 		return nil, err
 	}

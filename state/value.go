@@ -4,8 +4,8 @@ import (
 	"iter"
 
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/catalog"
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/rawstate"
 )
 
 // Value holds one value for each key.
@@ -33,10 +33,12 @@ func (v *Value[K, V]) Merge(combine func(a, b V) V, target K, sources ...K) erro
 type single[K, V any] struct{ keyed[K, V] }
 
 // Get returns the value of key, or the zero value and false if it has none.
-func (s *single[K, V]) Get(key K) (value V, found bool, err error) { return s.read(key, space.Use) }
+func (s *single[K, V]) Get(key K) (value V, found bool, err error) { return s.read(key, rawstate.Use) }
 
 // Peek is Get, but never refreshes a TTL.
-func (s *single[K, V]) Peek(key K) (value V, found bool, err error) { return s.read(key, space.Peek) }
+func (s *single[K, V]) Peek(key K) (value V, found bool, err error) {
+	return s.read(key, rawstate.Peek)
+}
 
 // All yields each key of this task with its value, as Keys yields the keys.
 // The value is the one at the moment when it is yielded.
@@ -58,7 +60,7 @@ func (s *single[K, V]) All() iter.Seq2[Entry[K, V], error] {
 	}
 }
 
-func (s *single[K, V]) read(key K, read space.Read) (value V, found bool, err error) {
+func (s *single[K, V]) read(key K, read rawstate.Read) (value V, found bool, err error) {
 	whole, err := s.locate(key)
 	if err == nil {
 		value, found, err = s.get(whole, read)
@@ -79,13 +81,13 @@ func (s *single[K, V]) mergeWith(combine func(a, b V) V, target K, sources []K) 
 		return s.fail(errNoFunc)
 	}
 	return s.merge(target, sources, func(target []byte, sources [][]byte) error {
-		merged, have, err := s.get(target, space.Peek)
+		merged, have, err := s.get(target, rawstate.Peek)
 		if err != nil {
 			return err
 		}
 		var taken [][]byte
 		for _, source := range sources {
-			value, found, err := s.get(source, space.Peek)
+			value, found, err := s.get(source, rawstate.Peek)
 			if err != nil {
 				return err
 			}

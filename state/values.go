@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/layout"
-	"github.com/cairn-state/cairn/internal/space"
+	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -52,10 +52,10 @@ func (c *valueCodec[V]) encode(stamp layout.Header, value V) ([]byte, error) {
 		return nil, fmt.Errorf("encoding a value: %w", err)
 	}
 	if cap(stored) != cap(c.buffer) {
-		c.buffer = space.Reuse(stored)
+		c.buffer = rawstate.Reuse(stored)
 	}
 	if size := len(stored) - headerSize; size > statebackend.MaxUserValueSize {
-		return nil, space.TooLarge("value", size, statebackend.MaxUserValueSize)
+		return nil, rawstate.TooLarge("value", size, statebackend.MaxUserValueSize)
 	}
 	return stored, nil
 }
@@ -80,7 +80,7 @@ func (c *valueCodec[V]) decode(stored []byte) (value V, err error) {
 	case ok && header.Version < c.version:
 		value, err = c.versioned.DecodeVersion(int(header.Version), payload)
 	default:
-		err = space.ErrMalformed
+		err = rawstate.ErrMalformed
 	}
 	if err != nil {
 		var zero V

@@ -7,8 +7,8 @@ import (
 	"io"
 	"path/filepath"
 
-	"github.com/cairn-state/cairn/internal/dirstore"
-	"github.com/cairn-state/cairn/internal/objectname"
+	"github.com/cairn-state/cairn/internal/store/dirstore"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 )
 
 // Dir is a Storage in a directory, with one file for each object. Processes may

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/cairn-state/cairn/internal/objectname"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 )
 
 // Memory is a Storage that lives and dies with the process. It is meant for tests.

@@ -8,7 +8,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/cairn-state/cairn/internal/cli"
+	"github.com/cairn-state/cairn/cmd/cairn/internal/cli"
 )
 
 func main() {

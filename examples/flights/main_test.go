@@ -12,7 +12,7 @@ import (
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/examples/internal/e2e"
 	"github.com/cairn-state/cairn/examples/internal/flightdata"
-	"github.com/cairn-state/cairn/internal/s3test"
+	"github.com/cairn-state/cairn/internal/testkit/s3test"
 	"github.com/cairn-state/cairn/storage"
 )
 

@@ -15,8 +15,8 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/faultstore"
-	"github.com/cairn-state/cairn/internal/sinktest"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/sinktest"
 	"github.com/cairn-state/cairn/sink"
 )
 

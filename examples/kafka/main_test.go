@@ -12,7 +12,7 @@ import (
 
 	"github.com/cairn-state/cairn/examples/internal/e2e"
 	"github.com/cairn-state/cairn/examples/internal/flightdata"
-	"github.com/cairn-state/cairn/internal/kafkatest"
+	"github.com/cairn-state/cairn/internal/testkit/kafkatest"
 )
 
 func TestMain(m *testing.M) { e2e.Main(m, main) }

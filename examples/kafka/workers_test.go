@@ -21,8 +21,8 @@ import (
 	"github.com/cairn-state/cairn/examples/internal/e2e"
 	"github.com/cairn-state/cairn/examples/internal/fleet"
 	"github.com/cairn-state/cairn/examples/internal/flightdata"
-	"github.com/cairn-state/cairn/internal/kafkatest"
-	"github.com/cairn-state/cairn/internal/s3test"
+	"github.com/cairn-state/cairn/internal/testkit/kafkatest"
+	"github.com/cairn-state/cairn/internal/testkit/s3test"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/storage"
 )

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/changelog"
-	"github.com/cairn-state/cairn/internal/workdir"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -26,13 +25,13 @@ type Keyed struct {
 
 // Open restores the bases of config.Parts into a new delegate, and replays their
 // logs. dir may be nil if the provider uses no disk.
-func Open(ctx context.Context, provider statebackend.Provider, dir *workdir.Dir, config changelog.Config) (*Keyed, error) {
+func Open(ctx context.Context, provider statebackend.Provider, dir *Dir, config changelog.Config) (*Keyed, error) {
 	based := slices.DeleteFunc(slices.Clone(config.Parts), func(p ref.Part) bool { return p.Base == nil })
 	// The first base is opened in place and the others are rewritten, so the largest goes first.
 	slices.SortStableFunc(based, func(a, b ref.Part) int { return cmp.Compare(weight(b), weight(a)) })
 
 	keyed := &Keyed{}
-	fetcher := &workdir.Fetcher{Storage: config.Storage, Dir: dir}
+	fetcher := &Fetcher{Storage: config.Storage, Dir: dir}
 	delegate := statebackend.Config{Groups: config.Groups, Budget: config.Budget, Logger: config.Logger}
 	for _, part := range based {
 		if part.Base.Format != provider.Format() {

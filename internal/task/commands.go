@@ -72,7 +72,7 @@ func (t *Task) RunDue() ([]checkpoint.Trigger, error) {
 	if err = cmp.Or(err, t.Err()); err != nil {
 		return triggers, err
 	}
-	return triggers, t.Space.RunDue()
+	return triggers, t.Raw.RunDue()
 }
 
 // CutWaiting takes the cuts that the coordinator has asked for, and returns their triggers.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/cairn-state/cairn/changelog"
 	"github.com/cairn-state/cairn/checkpoint"
-	"github.com/cairn-state/cairn/internal/objects"
 	"github.com/cairn-state/cairn/internal/priority"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/savepoint"
@@ -130,7 +130,7 @@ func (t *Task) capture(trigger checkpoint.Trigger, final bool) (c *cut, err erro
 			c.waits = append(c.waits, wait)
 		}
 	}
-	if c.state.Unkeyed, err = t.Space.Snapshot(); err != nil {
+	if c.state.Unkeyed, err = t.Raw.Snapshot(); err != nil {
 		return nil, err
 	}
 	c.holdings = t.holder.Holdings()

@@ -15,10 +15,9 @@ import (
 
 	"github.com/cairn-state/cairn/changelog"
 	"github.com/cairn-state/cairn/checkpoint"
-	"github.com/cairn-state/cairn/internal/mailbox"
+	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/internal/restore"
-	"github.com/cairn-state/cairn/internal/space"
-	"github.com/cairn-state/cairn/internal/workdir"
+	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
@@ -38,7 +37,7 @@ type Config struct {
 
 	Provider statebackend.Provider
 	// Dir is nil if the provider uses no disk. The task closes it, even if Open fails.
-	Dir          *workdir.Dir
+	Dir          *restore.Dir
 	Budget       *statebackend.Budget
 	WriteTimeout time.Duration
 	Now          func() time.Time
@@ -55,7 +54,7 @@ type Config struct {
 // Task is a restored task. Its owner calls Cut, RunDue, Decline, Finish, AddHooks
 // and Close; any goroutine may call the rest.
 type Task struct {
-	Space        *space.Space
+	Raw          *rawstate.Store
 	Keyed        *restore.Keyed
 	Materializer *materializer.Materializer
 	// Due is raised when RunDue has something to do.
@@ -134,7 +133,7 @@ func (t *Task) restore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.Space, err = space.New(space.Config{
+	t.Raw, err = rawstate.New(rawstate.Config{
 		Keyed: t.Keyed.Backend, KeyGroups: a.KeyGroups, Groups: a.Groups(),
 		Now: config.Now, Restored: state.Unkeyed, Wake: t.Due.Raise,
 	})
@@ -152,7 +151,7 @@ func (t *Task) materialized(result materializer.Result) {
 
 // Err returns why the task can take no more cuts, or nil if it can.
 func (t *Task) Err() error {
-	return cmp.Or(context.Cause(t.life), t.Keyed.Backend.Err(), t.Space.Broken(), t.Materializer.Err())
+	return cmp.Or(context.Cause(t.life), t.Keyed.Backend.Err(), t.Raw.Broken(), t.Materializer.Err())
 }
 
 // Health returns Err, or else whatever is failing in the background.
@@ -193,8 +192,8 @@ func (t *Task) Close() error {
 // release closes whatever restore opened.
 func (t *Task) release() error {
 	var failures []error
-	if t.Space != nil {
-		t.Space.Close()
+	if t.Raw != nil {
+		t.Raw.Close()
 	}
 	if t.Materializer != nil {
 		t.Materializer.Close()

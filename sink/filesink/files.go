@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/cairn-state/cairn/codec"
-	"github.com/cairn-state/cairn/internal/wire"
+	"github.com/cairn-state/cairn/internal/format/wire"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/sink"
 )

@@ -4,7 +4,7 @@ import (
 	"io/fs"
 	"testing"
 
-	"github.com/cairn-state/cairn/internal/wire/wiretest"
+	"github.com/cairn-state/cairn/internal/testkit/wiretest"
 	"github.com/cairn-state/cairn/sink"
 )
 

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/bounded"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/sink/timeline"
 	"github.com/cairn-state/cairn/storage"
@@ -48,7 +48,7 @@ func newTarget(config Config) (*target, error) {
 	if !validSuffix.MatchString(config.Suffix) {
 		return nil, fmt.Errorf(`a file sink needs a Suffix such as ".csv", not %q`, config.Suffix)
 	}
-	config.Storage = bounded.Store{Inner: config.Storage, Timeout: cmp.Or(config.Policy.Timeout, 5*time.Minute), Counters: &bounded.Counters{}}
+	config.Storage = objects.Bounded{Inner: config.Storage, Timeout: cmp.Or(config.Policy.Timeout, 5*time.Minute), Counters: &objects.Counters{}}
 	line, err := timeline.New(config.Storage, timeline.Options{Prefix: timelinePrefix, Keep: config.Keep})
 	return &target{Config: config, timeline: line}, err
 }

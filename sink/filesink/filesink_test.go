@@ -17,9 +17,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/faultstore"
-	"github.com/cairn-state/cairn/internal/s3test"
-	"github.com/cairn-state/cairn/internal/sinktest"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/s3test"
+	"github.com/cairn-state/cairn/internal/testkit/sinktest"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/sink/filesink"
 	"github.com/cairn-state/cairn/storage"

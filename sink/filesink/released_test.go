@@ -8,8 +8,8 @@ import (
 	"testing/synctest"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/faultstore"
-	"github.com/cairn-state/cairn/internal/sinktest"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/sinktest"
 	"github.com/cairn-state/cairn/storage"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn-state/cairn/internal/objects"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/sink/timeline"
 	"github.com/cairn-state/cairn/storage"

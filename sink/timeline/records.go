@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/wire"
+	"github.com/cairn-state/cairn/internal/format/wire"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/storage"

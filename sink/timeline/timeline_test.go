@@ -12,9 +12,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/faultstore"
-	"github.com/cairn-state/cairn/internal/sinktest"
-	"github.com/cairn-state/cairn/internal/wire/wiretest"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/sinktest"
+	"github.com/cairn-state/cairn/internal/testkit/wiretest"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/storage"

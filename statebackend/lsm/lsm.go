@@ -15,29 +15,28 @@
 package lsm
 
 import (
-	"github.com/cairn-state/cairn/internal/pebbledb"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
 // Option changes a default of [New].
 type Option struct {
-	apply func(*pebbledb.Provider)
+	apply func(*provider)
 }
 
 // WithoutCompression stores tables uncompressed, which trades disk space and
 // upload size for CPU time. By default a block is compressed if that saves a
 // quarter of it. Bases restore under either setting.
 func WithoutCompression() Option {
-	return Option{func(p *pebbledb.Provider) { p.Uncompressed = true }}
+	return Option{func(p *provider) { p.Uncompressed = true }}
 }
 
 // New returns a provider of delegates on the local disk.
 func New(options ...Option) statebackend.Provider {
-	var provider pebbledb.Provider
+	var p provider
 	for _, option := range options {
 		if option.apply != nil {
-			option.apply(&provider)
+			option.apply(&p)
 		}
 	}
-	return provider
+	return p
 }

@@ -13,9 +13,9 @@ import (
 	"github.com/google/btree"
 	"go.uber.org/atomic"
 
-	"github.com/cairn-state/cairn/internal/delegatecheck"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
+	"github.com/cairn-state/cairn/statebackend/internal/delegatecheck"
 )
 
 // New returns a provider of in-memory delegates.

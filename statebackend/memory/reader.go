@@ -3,8 +3,8 @@ package memory
 import (
 	"bytes"
 
-	"github.com/cairn-state/cairn/internal/delegatecheck"
 	"github.com/cairn-state/cairn/statebackend"
+	"github.com/cairn-state/cairn/statebackend/internal/delegatecheck"
 )
 
 type reader struct {

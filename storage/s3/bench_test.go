@@ -7,7 +7,7 @@ import (
 	"io"
 	"testing"
 
-	"github.com/cairn-state/cairn/internal/s3test"
+	"github.com/cairn-state/cairn/internal/testkit/s3test"
 	"github.com/cairn-state/cairn/storage"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
 
-	"github.com/cairn-state/cairn/internal/objectname"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 )
 
 const maxDeletesPerRequest = 1000

@@ -12,7 +12,7 @@ import (
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn-state/cairn/internal/s3test"
+	"github.com/cairn-state/cairn/internal/testkit/s3test"
 	"github.com/cairn-state/cairn/storage"
 	"github.com/cairn-state/cairn/storage/s3"
 )

@@ -8,7 +8,7 @@ import (
 	"math"
 	"sync"
 
-	"github.com/cairn-state/cairn/internal/objectname"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/storage"
 )
 

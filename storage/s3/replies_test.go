@@ -16,7 +16,7 @@ import (
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"go.uber.org/atomic"
 
-	"github.com/cairn-state/cairn/internal/s3test"
+	"github.com/cairn-state/cairn/internal/testkit/s3test"
 	"github.com/cairn-state/cairn/storage"
 	"github.com/cairn-state/cairn/storage/s3"
 )

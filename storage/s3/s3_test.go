@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/cairn-state/cairn/internal/s3test"
+	"github.com/cairn-state/cairn/internal/testkit/s3test"
 	"github.com/cairn-state/cairn/storage"
 	"github.com/cairn-state/cairn/storage/s3"
 	"github.com/cairn-state/cairn/storage/storagetest"

@@ -1,0 +1,90 @@
+package segment
+
+import (
+	"encoding/binary"
+
+	"github.com/cairn-state/cairn/internal/sys/offheap"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+// blockCursor follows one key group's block through a pass over a draft.
+type blockCursor struct {
+	fields
+	// at is the size of the block so far, or where its next record goes.
+	at uint32
+}
+
+// Encode returns the segment, which the caller frees to offheap.Sequential, and its
+// blocks, which alias it. Every key must lie in groups.
+//
+// A checkpoint waits for it, so both passes have a short cut for the usual record:
+// one with the same fields as the one before it in its block.
+func (d *Draft) Encode(groups ref.Range) ([]byte, []Block) {
+	cursors := make([]blockCursor, groups.Len())
+	d.measureBlocks(cursors, groups.Start)
+	extents, total := 0, 0
+	for _, c := range cursors {
+		if c.at > 0 {
+			extents, total = extents+1, total+int(c.at)
+		}
+	}
+
+	at := indexSize(extents)
+	segment, blocks := offheap.Sequential.Alloc(at+total), make([]Block, 0, extents)
+	offheap.Populate(segment)
+	for i, c := range cursors {
+		if size := int(c.at); size > 0 {
+			blocks = append(blocks, Block{Group: groups.Start + i, Data: segment[at : at+size]})
+			cursors[i] = blockCursor{at: uint32(at)}
+			at += size
+		}
+	}
+	d.fillBlocks(segment, cursors, groups.Start)
+	putIndex(segment, blocks)
+	return segment, blocks
+}
+
+func (d *Draft) measureBlocks(cursors []blockCursor, firstGroup int) {
+	for rest := d.data; len(rest) > 0; {
+		op, keySize, body := nextRecord(rest)
+		if rest = rest[draftHeaderSize+len(body):]; op == dropped {
+			continue
+		}
+		c := &cursors[statebackend.GroupOf(body)-firstGroup]
+		size := 1 + len(body) - statebackend.HeaderSize
+		if !c.repeats(op, keySize, body) {
+			_, size = c.advance(op, body[:keySize], body[keySize:])
+		}
+		c.at += uint32(size)
+	}
+}
+
+func (d *Draft) fillBlocks(segment []byte, cursors []blockCursor, firstGroup int) {
+	for rest := d.data; len(rest) > 0; {
+		op, keySize, body := nextRecord(rest)
+		if rest = rest[draftHeaderSize+len(body):]; op == dropped {
+			continue
+		}
+		c := &cursors[statebackend.GroupOf(body)-firstGroup]
+		if dst := segment[c.at:]; c.repeats(op, keySize, body) {
+			dst[0] = byte(op)
+			c.at += uint32(1 + copy(dst[1:], body[statebackend.HeaderSize:]))
+		} else {
+			c.at += uint32(c.put(dst, op, body[:keySize], body[keySize:]))
+		}
+	}
+}
+
+// nextRecord reads the record at the start of a draft's data. Its body is its key and then its value.
+func nextRecord(data []byte) (op Op, keySize int, body []byte) {
+	header := binary.LittleEndian.Uint64(data)
+	keySize = int(uint32(header) >> 8)
+	return Op(header), keySize, data[draftHeaderSize:][:keySize+int(header>>32)]
+}
+
+// repeats reports whether a record inherits all its fields.
+func (f *fields) repeats(op Op, keySize int, body []byte) bool {
+	return uint32(statebackend.StateOf(body)) == f.state && uint32(keySize-statebackend.HeaderSize) == f.keySize &&
+		(op == Delete || uint32(len(body)-keySize) == f.valueSize)
+}

@@ -1,0 +1,152 @@
+package rawstate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+var errDropped = errors.New("it has been dropped")
+
+// entry is one state of the catalogue.
+type entry struct {
+	catalog.State
+	store   *Store
+	dropped bool
+	// restored holds the elements of operator state until it is declared.
+	restored [][]byte
+
+	// A declared state has one of these.
+	table     *Table
+	queue     *Queue
+	list      *List
+	broadcast *Broadcast
+}
+
+// Err reports why the state cannot be used any longer, if that is so.
+func (e *entry) Err() error {
+	if e.dropped {
+		return errDropped
+	}
+	return e.store.err
+}
+
+func (e *entry) declared() bool {
+	return e.table != nil || e.queue != nil || e.list != nil || e.broadcast != nil
+}
+
+// elements returns operator state for a snapshot.
+func (e *entry) elements() [][]byte {
+	switch {
+	case e.list != nil:
+		return e.list.Elements()
+	case e.broadcast != nil:
+		return e.broadcast.Elements()
+	case e.Kind == catalog.UnionList && e.store.groups.Start > 0:
+		// Every task was handed the whole union. If each carried it along, it
+		// would multiply at every restore, so only the first task does.
+		return nil
+	default:
+		return e.restored
+	}
+}
+
+// declare checks a declaration against the catalogue and enters it. It reports
+// whether the state is new, and so known to be empty.
+func (s *Store) declare(want catalog.State) (e *entry, isNew bool, err error) {
+	if err := cmp.Or(s.err, want.Validate()); err != nil {
+		return nil, false, err
+	}
+	e = s.states[want.Name]
+	if e == nil {
+		if err := catalog.Check(append(s.descriptions(), want)); err != nil {
+			return nil, false, err
+		}
+		e = &entry{State: want, store: s}
+		s.states[want.Name], s.encoded = e, nil
+		return e, true, nil
+	}
+	if err := want.CanRead(&e.State); err != nil {
+		return nil, false, err
+	}
+	if e.declared() && (want.TTL != e.TTL || len(want.Values) != len(e.Values)) {
+		return nil, false, fmt.Errorf("state %q is %w: it is already declared with another TTL or codec version",
+			want.Name, ref.ErrIncompatible)
+	}
+	if want.TTL != e.TTL {
+		e.Revision++
+	}
+	if want.TTL.Clock != e.TTL.Clock {
+		e.Since = nil
+	}
+	e.TTL, e.Values, s.encoded = want.TTL, want.Values, nil
+	return e, false, nil
+}
+
+func (s *Store) descriptions() []catalog.State {
+	states := make([]catalog.State, 0, len(s.states)+1)
+	for _, e := range s.states {
+		states = append(states, e.State)
+	}
+	return states
+}
+
+// States returns the catalogue, sorted by name.
+func (s *Store) States() []catalog.State {
+	states := s.descriptions()
+	slices.SortFunc(states, func(a, b catalog.State) int { return cmp.Compare(a.Name, b.Name) })
+	return states
+}
+
+// Declared reports whether a state has been declared since the restore.
+func (s *Store) Declared(name string) bool {
+	e := s.states[name]
+	return e != nil && e.declared()
+}
+
+// Drop deletes a state and its description, if there is one of that name.
+func (s *Store) Drop(name string) error {
+	e := s.states[name]
+	if e == nil || s.err != nil {
+		return s.err
+	}
+	if id, keyed := e.ID(); keyed {
+		if err := s.Together(func() error { return s.deleteAll(id) }); err != nil {
+			return err
+		}
+	}
+	if e.queue != nil {
+		e.queue.alarm.stop()
+	}
+	s.eventQueues = slices.DeleteFunc(s.eventQueues, func(q *Queue) bool { return q == e.queue })
+	s.sweeper.tables = slices.DeleteFunc(s.sweeper.tables, func(t *Table) bool { return t == e.table })
+	e.dropped, s.encoded = true, nil
+	delete(s.states, name)
+	return nil
+}
+
+func (s *Store) deleteAll(id statebackend.StateID) error {
+	var keys page
+	for cursor, done := s.keyed.Walk(id), false; !done; {
+		keys.reset()
+		var err error
+		done, err = cursor.Next(func(key, _ []byte) bool {
+			keys.add(key, nil)
+			return !keys.full(maxPage)
+		})
+		for i := 0; err == nil && i < keys.len(); i++ {
+			key, _ := keys.at(i)
+			s.writes++
+			err = s.keyed.Delete(key)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

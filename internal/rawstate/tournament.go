@@ -1,0 +1,36 @@
+package rawstate
+
+import "math"
+
+// contender is a key group, by its index in the task, and the time of its first timer.
+type contender struct {
+	at    int64
+	group int
+}
+
+// nobody stands for a group without timers, and loses to any other.
+var nobody = contender{at: math.MaxInt64, group: math.MaxInt}
+
+// tournament finds the group with the earliest timer. Its second half has a
+// place for each group, and place i before that has the winner of 2i and 2i+1.
+// Unlike a heap, it need not track where each group has moved to.
+type tournament []contender
+
+func newTournament(groups int) tournament {
+	t := make(tournament, 2*max(1, groups))
+	for i := range t {
+		t[i] = nobody
+	}
+	return t
+}
+
+func (t tournament) first() contender { return t[1] }
+
+func (t tournament) set(group int, c contender) {
+	for i := len(t)/2 + group; i > 0 && t[i] != c; i /= 2 {
+		t[i] = c
+		if rival := t[i^1]; rival.at < c.at || rival.at == c.at && rival.group < c.group {
+			c = rival
+		}
+	}
+}

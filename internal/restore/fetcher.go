@@ -1,0 +1,48 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"go.uber.org/atomic"
+
+	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/storage"
+)
+
+// Fetcher is a statebackend.Fetcher that prefers local tables to downloads.
+type Fetcher struct {
+	Storage storage.Storage
+	// Dir may be nil, and then everything is downloaded.
+	Dir *Dir
+	// Reused counts the bytes that needed no download.
+	Reused atomic.Int64
+}
+
+// Open implements statebackend.Fetcher.
+func (f *Fetcher) Open(ctx context.Context, file ref.File) (io.ReadCloser, error) {
+	return objects.Open(ctx, f.Storage, file.Object)
+}
+
+// Place implements statebackend.Fetcher.
+func (f *Fetcher) Place(ctx context.Context, file ref.File, path string) error {
+	shareable := f.Dir != nil && file.Immutable
+	if shareable && f.Dir.link(file.Object, path) {
+		f.Reused.Add(file.Object.Size)
+		return nil
+	}
+	local, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(objects.Download(ctx, f.Storage, file.Object, local), local.Close()); err != nil {
+		return err
+	}
+	if shareable {
+		f.Dir.add(path, file.Object)
+	}
+	return nil
+}

@@ -1,0 +1,2 @@
+// Package integration tests stores and jobs through the public API.
+package integration

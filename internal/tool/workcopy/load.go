@@ -1,0 +1,137 @@
+package workcopy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
+	"github.com/cairn-state/cairn/storage"
+)
+
+// Selection says what to load. The zero value is all of the latest checkpoint, or of a savepoint.
+type Selection struct {
+	Checkpoint *ref.CheckpointID
+	Operators  []string
+}
+
+// Load copies a checkpoint or savepoint, by the rules of [ReadSource], and
+// returns its manifest too. The copy never reads store again.
+func Load(ctx context.Context, store storage.Storage, selection Selection, scratch Scratch) (c *Copy, manifest *checkpoint.Manifest, err error) {
+	err = ReadSource(ctx, store, selection.Checkpoint, func(whole *checkpoint.Manifest) (err error) {
+		if manifest, err = Narrow(whole, selection.Operators); err != nil {
+			return err
+		}
+		if c, err = New(manifest.KeyGroups, scratch); err != nil {
+			return err
+		}
+		if err := c.load(ctx, store, manifest); err != nil {
+			return errors.Join(err, c.Close())
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	return c, manifest, nil
+}
+
+// Narrow returns a manifest of the named operators alone, or of all if none is named.
+func Narrow(manifest *checkpoint.Manifest, operators []string) (*checkpoint.Manifest, error) {
+	narrow := *manifest
+	narrow.Operators = nil
+	var known []string
+	for _, operator := range manifest.Operators {
+		known = append(known, operator.Name)
+		if len(operators) == 0 || slices.Contains(operators, operator.Name) {
+			narrow.Operators = append(narrow.Operators, operator)
+		}
+	}
+	for _, name := range operators {
+		if !slices.Contains(known, name) {
+			return nil, NoOperator(name, known)
+		}
+	}
+	return &narrow, nil
+}
+
+func (c *Copy) load(ctx context.Context, store storage.Storage, manifest *checkpoint.Manifest) error {
+	if manifest.KeyGroupFunction != statebackend.KeyGroupFunction {
+		return fmt.Errorf("%w: its keys were grouped by %q, and this release knows only %q",
+			ref.ErrIncompatible, manifest.KeyGroupFunction, statebackend.KeyGroupFunction)
+	}
+	c.ID, c.Lineage, c.Time, c.Unaligned = manifest.ID, manifest.Lineage, manifest.Time, manifest.Unaligned
+
+	// Operator state comes first: it is the first thing that a running job deletes.
+	parts := map[*Operator][]ref.Part{}
+	for _, stored := range manifest.Operators {
+		o, err := c.Add(stored.Name, len(stored.Tasks))
+		if err != nil {
+			return err
+		}
+		if err := o.loadUnkeyed(ctx, store, stored); err != nil {
+			return o.named(err)
+		}
+		for _, task := range stored.Tasks {
+			for _, part := range task.Parts {
+				if part.Base != nil || len(part.Log) > 0 {
+					parts[o] = append(parts[o], part)
+				}
+			}
+		}
+	}
+	// An idle backend gives no memory back, so the shares of the later ones are held for them.
+	for range parts {
+		c.budget.Join()
+	}
+	for _, o := range c.operators {
+		if parts[o] == nil {
+			continue
+		}
+		c.budget.Leave()
+		if err := o.open(ctx, store, parts[o]); err != nil {
+			return o.named(err)
+		}
+	}
+	return nil
+}
+
+func (o *Operator) loadUnkeyed(ctx context.Context, store storage.Storage, stored checkpoint.OperatorState) error {
+	if err := o.setCatalog(stored.Catalog); err != nil {
+		return err
+	}
+	for i, task := range stored.Tasks {
+		task, err := task.Unspill(ctx, store)
+		if err != nil {
+			return err
+		}
+		o.Tasks[i].Watermark, o.Tasks[i].Finished = task.Unkeyed.Watermark, task.Finished
+		o.sequence = max(o.sequence, task.Unkeyed.Sequence)
+		for _, list := range task.Unkeyed.Lists {
+			state := o.byName[list.Name]
+			if state == nil {
+				return fmt.Errorf("operator state %q is missing from the catalogue of states", list.Name)
+			}
+			if mode, _ := state.Kind.Mode(); mode != list.Mode {
+				return fmt.Errorf("operator state %q is not stored as the %s that the catalogue calls it", list.Name, state.Kind)
+			}
+			o.Tasks[i].setList(list.Name, list.Elements)
+			if list.Mode == ref.Broadcast {
+				o.shareBroadcast(list)
+			}
+		}
+	}
+	return nil
+}
+
+// shareBroadcast gives a map to the tasks that have none, as a restore would.
+func (o *Operator) shareBroadcast(list ref.List) {
+	for i := range o.Tasks {
+		if _, has := o.Tasks[i].lists[list.Name]; !has {
+			o.Tasks[i].setList(list.Name, slices.Clip(list.Elements))
+		}
+	}
+}
