@@ -62,12 +62,12 @@ type stateFacts struct {
 	ValueCodecs    []string     `json:"value_codecs,omitempty"`
 	TTLMillis      int64        `json:"ttl_millis,omitempty"`
 	TTLEventTime   bool         `json:"ttl_event_time,omitempty"`
-	// sizeFacts is nil until the entries are counted.
-	*sizeFacts
+	// StateSize is nil until the entries are counted.
+	*StateSize
 }
 
-// sizeFacts counts live entries, and the bytes of their keys and values before any compression.
-type sizeFacts struct {
+// StateSize counts live entries, and the bytes of their keys and values before any compression.
+type StateSize struct {
 	Entries int64 `json:"entries"`
 	Bytes   int64 `json:"bytes"`
 }
@@ -145,10 +145,10 @@ func measure(cut time.Time, tasks ...checkpoint.TaskState) (s storedFacts) {
 func (c *checkpointFacts) Count(ctx context.Context, loaded *workcopy.Copy, progress func(bytes int64)) error {
 	for i := range c.Operators {
 		o := &c.Operators[i]
-		sizes := map[string]*sizeFacts{}
+		sizes := map[string]*StateSize{}
 		for j := range o.States {
-			o.States[j].sizeFacts = &sizeFacts{}
-			sizes[o.States[j].Name] = o.States[j].sizeFacts
+			o.States[j].StateSize = &StateSize{}
+			sizes[o.States[j].Name] = o.States[j].StateSize
 		}
 		err := loaded.Operator(o.Name).Scan(ctx, func(entry *workcopy.Entry) error {
 			progress(int64(entry.Size))

@@ -119,7 +119,7 @@ func printCheckpoint(w io.Writer, c *checkpointFacts) {
 
 func printState(w io.Writer, s stateFacts) {
 	entries, size, ttl := "-", "-", "-"
-	if s.sizeFacts != nil {
+	if s.StateSize != nil {
 		entries, size = strconv.FormatInt(s.Entries, 10), showSize(s.Bytes)
 	}
 	if s.TTLMillis > 0 {
