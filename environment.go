@@ -14,8 +14,6 @@ import (
 	"github.com/cairn-state/cairn/internal/restore"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
-	"github.com/cairn-state/cairn/internal/task"
-	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/statebackend/lsm"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -91,23 +89,6 @@ func (e *environment) coordinatorConfig(job JobOptions) checkpoint.Config {
 	}
 	if listen := e.Listener.JobFailed; listen != nil {
 		config.OnFailure = func(err error) { e.events.Post(func() { listen(err) }) }
-	}
-	return config
-}
-
-func (e *environment) taskConfig(assignment Assignment, dir *restore.Dir, send func(Report)) task.Config {
-	id := assignment.Task
-	config := task.Config{
-		Assignment: assignment, Storage: e.pooled(e.Storage, e.Resources.uploads), Send: send, Destination: e.destination,
-		Provider: e.Delegate, Dir: dir, Budget: e.Resources.budget, WriteTimeout: e.WriteTimeout, Now: e.Clock,
-		Materialize: e.Materialize, Slots: e.Resources.materializations, Stagger: e.Resources.nextStagger(),
-		Logger: e.Logger.With("task", id.String()),
-	}
-	if listen := e.Listener.MaterializationEnded; listen != nil {
-		config.OnMaterialized = func(result materializer.Result) { e.events.Post(func() { listen(id, result) }) }
-	}
-	if listen := e.Listener.MaterializationOverdue; listen != nil {
-		config.OnOverdue = func(overdue *OverdueError) { e.events.Post(func() { listen(id, overdue) }) }
 	}
 	return config
 }

@@ -1,10 +1,6 @@
 package cairn
 
-import (
-	"context"
-
-	"github.com/cairn-state/cairn/internal/task"
-)
+import "context"
 
 // Hooks lets a sink or a runner take part in a store's checkpoints. Any function may be nil.
 type Hooks struct {
@@ -25,14 +21,15 @@ type Hooks struct {
 	Close func()
 }
 
-// NextCut returns the lowest ID that the store's next cut can have, and so the
-// first checkpoint that can include a write made now.
-func (s *Store) NextCut() CheckpointID { return s.task.NextCut() }
-
 // AddHooks adds hooks for the rest of the store's life.
 func (s *Store) AddHooks(hooks Hooks) {
-	s.task.AddHooks(task.Hooks{Cut: hooks.Cut, Completed: hooks.Completed, Health: hooks.Health, Close: hooks.Close})
-	if hooks.Drain != nil {
-		s.drains = append(s.drains, hooks.Drain)
-	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hooks = append(s.hooks, hooks)
+}
+
+func (s *Store) attached() []Hooks {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.hooks
 }

@@ -45,17 +45,17 @@ type StorageStats struct {
 
 // Stats returns the store's figures.
 func (s *Store) Stats() Stats {
-	typed := s.task.Raw.Stats()
+	typed := s.states.Stats()
 	stats := Stats{
 		JobStats:     JobStats{Storage: s.env.storageStats()},
-		Changelog:    s.task.Keyed.Backend.Stats(),
-		Materializer: s.task.Materializer.Stats(),
-		DiskBytes:    s.task.Keyed.Delegate.Stats().DiskBytes,
+		Changelog:    s.keyed.Backend.Stats(),
+		Materializer: s.materializer.Stats(),
+		DiskBytes:    s.keyed.Delegate.Stats().DiskBytes,
 		Expired:      typed.Expired,
 		TimersFired:  typed.TimersFired,
-		LastPause:    s.task.LastPause.Load(),
+		LastPause:    s.lastPause.Load(),
 		RestoreTime:  s.restoreTime,
-		ReusedBytes:  s.task.Keyed.ReusedBytes,
+		ReusedBytes:  s.keyed.ReusedBytes,
 	}
 	if s.job != nil {
 		stats.JobStats = s.job.Stats()

@@ -8,11 +8,30 @@ import (
 	"github.com/cairn-state/cairn/storage"
 )
 
+// standaloneOperator names the one operator of a standalone store.
+const standaloneOperator = "main"
+
+// Open returns a standalone store, restored from the latest checkpoint at the
+// location, or empty if there is none. It takes the location over from any former
+// owner. The store is a job of one task, whose operator is named "main".
+func Open(ctx context.Context, options Options) (*Store, error) {
+	job, err := OpenJob(ctx, options, JobOptions{Operators: []Operator{{Name: standaloneOperator, Parallelism: 1, Source: true}}})
+	if err != nil {
+		return nil, err
+	}
+	store, err := job.OpenTask(ctx, TaskID{Operator: standaloneOperator})
+	if err != nil {
+		return nil, errors.Join(err, job.Close())
+	}
+	store.standalone = true
+	return store, nil
+}
+
 // Checkpoint cuts a standalone store now, and returns while the upload runs in
 // the background. The state is durable once [Pending.Wait] returns nil. With 64
 // in flight already it gives ErrBusy, and after Finish it gives ErrStopped.
 func (s *Store) Checkpoint(ctx context.Context) (*Pending, error) {
-	if s.standalone && s.Err() == nil && s.task.Finished() {
+	if s.standalone && s.Err() == nil && s.finalReport() != nil {
 		return nil, fmt.Errorf("no checkpoint holds what is written after Finish: %w", ErrStopped)
 	}
 	return s.cutNow(ctx, func() (*Pending, error) { return s.job.Checkpoint() })
@@ -46,41 +65,10 @@ func (s *Store) cutNow(ctx context.Context, trigger func() (*Pending, error)) (*
 		return nil, err
 	}
 	// Due was raised for this trigger, and stays so: it may stand for other work too.
-	if _, err := s.task.CutWaiting(); err != nil {
+	if _, err := s.cutWaiting(); err != nil {
 		return nil, err
 	}
 	return pending, nil
-}
-
-// Cut captures the task's state at a barrier, and returns while it is uploaded.
-// Call it once the trigger has arrived on every input, then send the trigger on.
-// A trigger that is repeated, or older than one already cut, is ignored.
-func (s *Store) Cut(trigger Trigger) error {
-	if trigger == (Trigger{}) {
-		return errors.New("the trigger is empty; pass on one that a source's RunDue returned")
-	}
-	return s.task.Cut(trigger)
-}
-
-// Decline refuses a barrier, in place of Cut. It counts as a failed checkpoint.
-func (s *Store) Decline(trigger Trigger, cause error) { s.task.Decline(trigger, cause) }
-
-// Receive takes a command for a task whose job is in another process. It does not block.
-func (s *Store) Receive(command Command) { s.task.Receive(command) }
-
-// Finish says that the task has reached the end of its input, and waits until its
-// last state is stored. That state stands for the task in all later checkpoints,
-// and no later write is in any. A standalone store also completes the last
-// checkpoint, and waits until its output is committed.
-func (s *Store) Finish(ctx context.Context) error {
-	if err := s.task.Finish(ctx); err != nil || !s.standalone {
-		return err
-	}
-	pending, err := s.job.Checkpoint()
-	if err != nil {
-		return err
-	}
-	return s.drain(ctx, pending)
 }
 
 func (s *Store) drain(ctx context.Context, last *Pending) error {
@@ -88,8 +76,11 @@ func (s *Store) drain(ctx context.Context, last *Pending) error {
 	if err != nil {
 		return err
 	}
-	for _, drain := range s.drains {
-		if err := drain(ctx, result.ID); err != nil {
+	for _, h := range s.attached() {
+		if h.Drain == nil {
+			continue
+		}
+		if err := h.Drain(ctx, result.ID); err != nil {
 			return fmt.Errorf("checkpoint %d is complete, but not its output, which the next Open finishes: %w", result.ID, err)
 		}
 	}

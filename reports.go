@@ -1,0 +1,104 @@
+package cairn
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/registry"
+)
+
+// acknowledge waits, off the owner's goroutine, until a cut is stored, and tells the coordinator how that ended.
+func (s *Store) acknowledge(ctx context.Context, trigger Trigger, c *cut) {
+	report := s.report(checkpoint.Acknowledge, trigger.ID)
+	report.Holdings = &c.holdings
+	var err error
+	reason := checkpoint.UploadFailed
+	if c.saving != nil {
+		reason = checkpoint.SavepointFailed
+		report.Saved, err = c.save(ctx)
+	}
+	if err == nil && trigger.IsCheckpoint() {
+		// Later cuts write their own operator state, so this one's is released at once.
+		if report.State, err = s.store(ctx, c); err == nil && report.State.Spilled != nil {
+			s.holder.Release(*report.State.Spilled)
+		}
+	}
+	if err == nil {
+		err = c.awaitHooks(ctx)
+	}
+	switch {
+	case err == nil:
+		s.send(report)
+	case s.life.Err() != nil:
+		s.decline(trigger.ID, c.holdings, checkpoint.TaskClosing, context.Cause(s.life))
+	case c.saving == nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
+		s.decline(trigger.ID, c.holdings, checkpoint.TimedOut, err)
+	default:
+		s.decline(trigger.ID, c.holdings, reason, err)
+	}
+}
+
+// store waits until the cut's share of a checkpoint is in storage.
+func (s *Store) store(ctx context.Context, c *cut) (*checkpoint.TaskState, error) {
+	// The segments are on their way already, so this upload runs beside theirs.
+	state, err := c.state.Spill(ctx, s.holder.Put)
+	if err != nil {
+		return nil, err
+	}
+	if state.Parts, err = c.keyed.Wait(ctx); err != nil {
+		if state.Spilled != nil {
+			s.holder.Release(*state.Spilled)
+		}
+		return nil, err
+	}
+	return &state, nil
+}
+
+// save waits until the cut's share of a savepoint is at its destination.
+func (c *cut) save(ctx context.Context) (*checkpoint.TaskState, error) {
+	part, err := c.saving.Wait()
+	if err != nil {
+		return nil, err
+	}
+	state, err := c.state.Spill(ctx, c.putSaved)
+	state.Parts = []ref.Part{part}
+	return &state, err
+}
+
+func (c *cut) awaitHooks(ctx context.Context) error {
+	for _, wait := range c.waits {
+		if err := wait(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) decline(id CheckpointID, holdings registry.Holdings, reason checkpoint.Reason, cause error) {
+	report := s.report(checkpoint.Decline, id)
+	report.Holdings, report.Reason, report.Cause = &holdings, reason, checkpoint.CauseOf(cause)
+	s.send(report)
+}
+
+// awaitReports waits until every cut so far has been reported. Only the owner may call it.
+func (s *Store) awaitReports(ctx context.Context) error {
+	s.mu.Lock()
+	cuts := slices.Collect(maps.Values(s.inFlight))
+	s.mu.Unlock()
+	for _, c := range cuts {
+		select {
+		case <-c.reported:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (s *Store) report(kind checkpoint.ReportKind, id CheckpointID) Report {
+	return Report{Kind: kind, Task: s.info.Task, Attempt: s.info.Attempt, Checkpoint: id}
+}
