@@ -154,7 +154,7 @@ func (l *lifetime) fail(cause error) error {
 }
 
 // check latches the result of a call into Pebble. Even a call that succeeded
-// may have failed, since shieldFS hides write errors from it.
+// may have failed, since shieldFS hides write errors from it, and it swallows some others.
 func (l *lifetime) check(err error) error {
 	if err != nil {
 		return l.fail(err)

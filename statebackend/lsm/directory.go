@@ -17,8 +17,7 @@ import (
 // filters and indexes instead, as far as they fit, and reads the block that has the key.
 //
 // It is only ever a short cut. While it cannot answer (a memtable is in use, there
-// are too many tables, a table has just gone, or a read fails), Pebble does, and
-// so Pebble alone reports faults.
+// are too many tables, a table has just gone, or a block is damaged), Pebble does.
 type directory struct {
 	d       *delegate
 	current atomic.Pointer[tableRuns] // nil while there is no short cut

@@ -48,8 +48,8 @@ func (r *reader) Get(key []byte) (value []byte, found bool, err error) {
 	if found = result == present; result == undecided {
 		value, found, err = r.getFromPebble(key)
 	}
-	if !found {
-		return nil, false, r.d.life.check(err)
+	if err := r.d.life.check(err); err != nil || !found {
+		return nil, false, err
 	}
 	if cap(r.value) > maxKeptValue {
 		r.value = nil

@@ -22,9 +22,13 @@ const (
 	compactionCategory vfs.DiskWriteCategory = "pebble-compaction"
 )
 
-// shieldFS keeps write errors from Pebble, which would retry a flush for ever
-// and treats a failed MANIFEST as fatal. The first error breaks the delegate,
-// and all writes from then on succeed into nothing.
+// shieldFS latches each I/O error where it happens, and the first one breaks the
+// delegate. What Pebble returns proves nothing: Excise, for one, takes a table
+// that it cannot read for empty. So ask [lifetime.check] after every call into it.
+//
+// Pebble is not told of write errors, since it would retry a flush for ever and
+// treats a failed MANIFEST as fatal. Writes after one succeed into nothing.
+// A failed Link is no fault, as Pebble then copies the file.
 //
 // It never syncs: after a crash nobody reads these files.
 type shieldFS struct {
@@ -57,13 +61,47 @@ func (s *shieldFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File
 	return f, nil
 }
 
-func (s *shieldFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
-	file, err := s.FS.Open(name, options...)
-	if err != nil || !strings.HasSuffix(name, tableSuffix) {
-		return file, err
+// note latches err and returns it. That a file is absent, or has been closed under
+// its reader, is an answer and no fault.
+func (s *shieldFS) note(err error) error {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrClosed) {
+		s.absorb(err)
 	}
-	return tableFile{File: file, path: name}, nil
+	return err
 }
+
+// Open takes an absent table for damage: Pebble opens only those that it needs.
+func (s *shieldFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
+	file, err := s.openIfPresent(name, options...)
+	if errors.Is(err, fs.ErrNotExist) && strings.HasSuffix(name, tableSuffix) {
+		s.absorb(damage(name, err))
+	}
+	return file, err
+}
+
+func (s *shieldFS) openIfPresent(name string, options ...vfs.OpenOption) (vfs.File, error) {
+	file, err := s.FS.Open(name, options...)
+	if err != nil {
+		return nil, s.note(err)
+	}
+	return &readFile{File: file, shield: s, path: name}, nil
+}
+
+func (s *shieldFS) Stat(name string) (vfs.FileInfo, error) {
+	info, err := s.FS.Stat(name)
+	return info, s.note(err)
+}
+
+func (s *shieldFS) List(dir string) ([]string, error) {
+	names, err := s.FS.List(dir)
+	return names, s.note(err)
+}
+
+func (s *shieldFS) MkdirAll(dir string, perm fs.FileMode) error {
+	return s.note(s.FS.MkdirAll(dir, perm))
+}
+
+func (s *shieldFS) RemoveAll(name string) error { return s.note(s.FS.RemoveAll(name)) }
 
 // OpenDir is only called in order to sync.
 func (s *shieldFS) OpenDir(string) (vfs.File, error) { return &shieldFile{shield: s}, nil }
@@ -77,9 +115,7 @@ func (s *shieldFS) Rename(oldName, newName string) error {
 }
 
 func (s *shieldFS) Remove(name string) error {
-	if err := s.directory.remove(name, s.FS.Remove); !errors.Is(err, fs.ErrNotExist) {
-		s.absorb(err)
-	}
+	_ = s.note(s.directory.remove(name, s.FS.Remove))
 	return nil
 }
 
@@ -141,17 +177,35 @@ func (*shieldFile) ReadAt([]byte, int64) (int, error)       { return 0, errors.E
 func (*shieldFile) WriteAt([]byte, int64) (int, error)      { return 0, errors.ErrUnsupported }
 func (*shieldFile) Stat() (vfs.FileInfo, error)             { return nil, errors.ErrUnsupported }
 
-// tableFile reports a table that has been cut short as damaged. Pebble would
-// pass on a bare io.EOF, which names no file and looks like an orderly end.
-type tableFile struct {
+// readFile is a file that is open for reading, and latches its errors.
+type readFile struct {
 	vfs.File
-	path string
+	shield *shieldFS
+	path   string
 }
 
-func (f tableFile) ReadAt(p []byte, offset int64) (int, error) {
+func (f *readFile) Read(p []byte) (int, error) {
+	n, err := f.File.Read(p)
+	if errors.Is(err, io.EOF) {
+		return n, err
+	}
+	return n, f.shield.note(err)
+}
+
+// ReadAt reports a table that has been cut short as damaged. Pebble would
+// pass on a bare io.EOF, which names no file and looks like an orderly end.
+func (f *readFile) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := f.File.ReadAt(p, offset)
 	if errors.Is(err, io.EOF) {
+		if !strings.HasSuffix(f.path, tableSuffix) {
+			return n, err
+		}
 		err = damage(f.path, errors.New("it ends early"))
 	}
-	return n, err
+	return n, f.shield.note(err)
+}
+
+func (f *readFile) Stat() (vfs.FileInfo, error) {
+	info, err := f.File.Stat()
+	return info, f.shield.note(err)
 }

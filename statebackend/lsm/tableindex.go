@@ -49,9 +49,9 @@ type indexedBlock struct{ offset, length, separatorStart, separatorEnd uint32 }
 
 const indexedBlockSize = int(unsafe.Sizeof(indexedBlock{}))
 
-// openTable opens a table apart from Pebble and its cache.
+// openTable opens a table apart from Pebble and its cache. A compaction may have just deleted it.
 func (d *delegate) openTable(path string) (*sstable.Reader, error) {
-	file, err := d.fs.Open(path)
+	file, err := d.fs.openIfPresent(path)
 	if err != nil {
 		return nil, err
 	}
