@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/format/wire"
+	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/internal/twophase"
 	"github.com/cairn-state/cairn/state"
 )
@@ -94,7 +95,18 @@ func (w *Writer[R]) restore() (err error) {
 	stream := fmt.Sprintf("%s-%016x", info.Lineage, xxh3.HashString(fmt.Sprintf("%q%q", info.Task.Operator, name)))
 	first := twophase.Instant{Stream: stream, Epoch: info.Attempt.Epoch, Number: w.store.NextCut()}
 	w.machine = twophase.NewWriter(info.Task.Index, info.Parallelism, info.Attempt.Number, first, restored...)
+	rawstate.Of(w.store).Output().Held.Add(sizeOf(w.machine.Held))
 	return w.save(w.machine.Held)
+}
+
+// sizeOf counts as Add does.
+func sizeOf(held twophase.Held) (size int64) {
+	for _, batch := range held.Batches {
+		for _, result := range batch.Results {
+			size += int64(resultOverhead + len(result))
+		}
+	}
+	return size
 }
 
 func (w *Writer[R]) save(held twophase.Held) error {
@@ -120,6 +132,7 @@ func (w *Writer[R]) Add(result R) error {
 	if err != nil {
 		return named(w.config.Name, err)
 	}
+	rawstate.Of(w.store).Output().Uncut += size - w.openBytes
 	w.openBytes = size
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -153,6 +166,9 @@ func (w *Writer[R]) cut(trigger cairn.Trigger, final bool) (wait func(context.Co
 	if !final {
 		next++
 	}
+	output := rawstate.Of(w.store).Output()
+	output.Uncut -= w.openBytes
+	output.Held.Add(int64(w.openBytes))
 	w.mu.Lock()
 	held := w.machine.Cut(next)
 	w.mu.Unlock()
@@ -171,7 +187,9 @@ func (w *Writer[R]) Answer(request Request) (Report, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	before := sizeOf(w.machine.Held)
 	report, ok := w.machine.Answer(request.letter.Body)
+	rawstate.Of(w.store).ReleaseOutput(before - sizeOf(w.machine.Held))
 	if !ok {
 		return Report{}, named(w.config.Name, fmt.Errorf("the request is of epoch %d: %w", request.letter.Body.Epoch, cairn.ErrStaleAttempt))
 	}

@@ -66,6 +66,7 @@ type Store struct {
 
 	expired, fired atomic.Uint64
 	broken         atomic.Error
+	output         Output
 }
 
 // New returns the store of a task, holding what config.Restored describes.
