@@ -36,6 +36,7 @@ func (s *Store) Close() error {
 func (s *Store) halt(cause error) {
 	s.end(cause)
 	s.materializer.Stop()
+	s.keyed.Backend.Interrupt(cause)
 	s.due.Raise()
 }
 

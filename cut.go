@@ -8,7 +8,6 @@ import (
 
 	"github.com/cairn-state/cairn/changelog"
 	"github.com/cairn-state/cairn/checkpoint"
-	"github.com/cairn-state/cairn/internal/priority"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/savepoint"
@@ -61,14 +60,14 @@ func (s *Store) Cut(trigger Trigger) error {
 	s.mu.Lock()
 	s.inFlight[trigger.ID] = c
 	s.mu.Unlock()
-	go priority.Urgent(func() {
+	go func() {
 		defer close(c.reported)
 		defer cancel()
 		s.acknowledge(ctx, trigger, c)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.inFlight, trigger.ID)
-	})()
+	}()
 	s.lastPause.Store(time.Since(started))
 	return nil
 }

@@ -42,7 +42,7 @@ type Options struct {
 	// StorageTimeout limits one request to storage, such as the upload of one table. The default is 5 minutes.
 	StorageTimeout time.Duration
 	// WriteTimeout limits how long a write waits for background work that has
-	// fallen behind. Past it the store is broken. The default is 1 minute.
+	// fallen behind. Past it the store is broken. The default is 6 minutes.
 	WriteTimeout time.Duration
 	// OpenLocation opens a savepoint that is known only by its location, as it is
 	// to a task in another process. The default opens directories; s3.OpenLocation opens S3 URLs too.

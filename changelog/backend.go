@@ -15,13 +15,15 @@ import (
 
 	"github.com/cairn-state/cairn/changelog/internal/table"
 	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/internal/outage"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
 )
 
-const defaultWriteTimeout = time.Minute
+// defaultWriteTimeout outlasts an outage, and the pause before the next upload after it.
+const defaultWriteTimeout = outage.Patience + time.Minute
 
 // Objects stores a backend's segments. Any goroutine may call it.
 type Objects interface {
@@ -48,7 +50,7 @@ type Config struct {
 	Objects Objects
 	// Budget bounds memory. The backend joins it until Close.
 	Budget *statebackend.Budget
-	// WriteTimeout limits a write's wait for background work. The default is a minute.
+	// WriteTimeout limits a write's wait for background work. The default is 6 minutes.
 	WriteTimeout time.Duration
 	// Logger is told of failed uploads and faults. The default discards them.
 	Logger *slog.Logger
@@ -65,6 +67,9 @@ type Backend struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	// waits is the context of a write that waits.
+	waits     context.Context
+	interrupt context.CancelCauseFunc
 
 	// These belong to the owner.
 	table   *table.Table
@@ -120,6 +125,7 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 		progress:   mailbox.NewSignal(),
 	}
 	b.ctx, b.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	b.waits, b.interrupt = context.WithCancelCause(b.ctx)
 	b.mu.log = newHistory(parts)
 	b.mu.feed.applied, b.mu.feed.sealed = segment.FirstStamp, segment.FirstStamp
 	config.Budget.Join()
@@ -198,6 +204,10 @@ func (b *Backend) Err() error {
 	defer b.mu.Unlock()
 	return b.mu.fault
 }
+
+// Interrupt makes a write that waits for background work, now or later, break the
+// backend with cause instead. Any goroutine may call it.
+func (b *Backend) Interrupt(cause error) { b.interrupt(cause) }
 
 // Close stops all background work and frees the memory. Cuts and captures that
 // are not ready fail. It releases no objects, and may be called again.

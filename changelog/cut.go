@@ -136,9 +136,15 @@ func (b *Backend) upload(u *upload, s *sealed) {
 			return
 		}
 		b.config.Logger.Warn("a changelog segment was not stored", "position", u.position, "error", err)
+		var later <-chan time.Time
+		b.mu.Lock()
+		if b.mu.log.probes(u) {
+			later = time.After(delays.NextBackOff())
+		}
+		b.mu.Unlock()
 		select {
 		case <-u.retry:
-		case <-time.After(delays.NextBackOff()):
+		case <-later:
 		case <-b.ctx.Done():
 		}
 	}

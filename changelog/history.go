@@ -82,11 +82,16 @@ func (h *history) unmaterialized() bool {
 func (h *history) cut() *Cut {
 	h.cuts++
 	c := &Cut{number: h.cuts, parts: h.parts, adopted: h.adopted, uploads: h.uploads, origin: h.origin, done: make(chan struct{})}
+	probing := false
 	for _, u := range h.unstored {
-		if c.names(u) {
-			c.missing++
+		if !c.names(u) {
+			continue
+		}
+		c.missing++
+		if u.err == nil || !probing {
 			u.retry.Raise()
 		}
+		probing = probing || u.err != nil
 	}
 	if c.missing == 0 {
 		close(c.done)
@@ -122,17 +127,28 @@ func (h *history) wants(u *upload) bool {
 	return !u.covered || slices.ContainsFunc(h.waiting, func(c *Cut) bool { return c.names(u) })
 }
 
-// finish notes that an upload will not be tried again.
+// probes reports whether u is the oldest upload that has failed. Only that one keeps
+// trying, or the requests and warnings of an outage would grow with its square.
+func (h *history) probes(u *upload) bool {
+	return h.unstored[slices.IndexFunc(h.unstored, func(other *upload) bool { return other == u || other.err != nil })] == u
+}
+
+// finish notes that an upload will not be tried again. If it had failed, the others try again.
 func (h *history) finish(u *upload) {
 	h.unstored = slices.DeleteFunc(h.unstored, func(other *upload) bool { return other == u })
+	if u.err != nil {
+		for _, other := range h.unstored {
+			other.retry.Raise()
+		}
+	}
 }
 
 func (h *history) stored(u *upload, object ref.Object) {
 	if !u.covered {
 		h.bytes += object.Size - u.size
 	}
-	u.object, u.size, u.stored, u.err = object, object.Size, true, nil
 	h.finish(u)
+	u.object, u.size, u.stored, u.err = object, object.Size, true, nil
 	h.endCuts(func(c *Cut) (bool, error) {
 		if c.names(u) {
 			c.missing--

@@ -91,7 +91,7 @@ func (b *Backend) write(key, value []byte, deleted bool) error {
 	if len(value) > statebackend.MaxValueSize {
 		return tooLarge("value", len(value), statebackend.MaxValueSize)
 	}
-	return b.change(b.ctx, key, rowSize, value, deleted)
+	return b.change(b.waits, key, rowSize, value, deleted)
 }
 
 func (b *Backend) change(ctx context.Context, key []byte, rowSize int, value []byte, deleted bool) error {

@@ -8,7 +8,6 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn/internal/format/segment"
-	"github.com/cairn-state/cairn/internal/priority"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
 )
 
@@ -77,13 +76,13 @@ func (b *Backend) detach() (start func()) {
 	b.mu.Unlock()
 
 	return func() {
-		b.workers.Go(priority.Urgent(func() {
+		b.workers.Go(func() {
 			defer b.letGo(s)
 			b.encode(s, &draft)
 			if u != nil {
 				b.upload(u, s)
 			}
-		}))
+		})
 		if u != nil && b.config.OnSeal != nil {
 			b.config.OnSeal()
 		}

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	defaultKeyGroups = 128
+	defaultKeyGroups  = 128
+	usualFailureLimit = 5
 	// maxPending bounds the cuts in flight, manual ones included.
 	maxPending = 64
 )
@@ -47,7 +48,8 @@ type Policy struct {
 	// Retain is the number of completed checkpoints to keep. The default is 1.
 	Retain int
 	// FailureLimit is the number of counted failures in a row at which the job
-	// fails. Each one before that is logged and shows in Health. The default is 5.
+	// fails. Each one before that is logged and shows in Health. By default the job
+	// rides out an outage: it fails after 5 in a row that span more than 5 minutes.
 	FailureLimit int
 }
 
@@ -62,7 +64,6 @@ func (p Policy) withDefaults() Policy {
 	p.MaxInFlight = min(cmp.Or(p.MaxInFlight, 1), maxPending)
 	p.Timeout = cmp.Or(p.Timeout, 10*time.Minute)
 	p.Retain = cmp.Or(p.Retain, 1)
-	p.FailureLimit = cmp.Or(p.FailureLimit, 5)
 	return p
 }
 

@@ -17,8 +17,9 @@ import (
 	"github.com/cairn-state/cairn/storage"
 )
 
-// lastSweepTimeout bounds the tidying up at Close. The next owner sweeps what is left.
-const lastSweepTimeout = 10 * time.Second
+// closeTimeout bounds a commit under way and the tidying up at Close, together.
+// The next owner finds out whether the commit landed, and sweeps what is left.
+const closeTimeout = 3 * time.Second
 
 // Coordinator owns a location and takes the checkpoints of one job. It keeps
 // nothing that a successor needs: Open resumes from storage alone. Any goroutine may call it.
@@ -26,6 +27,9 @@ type Coordinator struct {
 	config         Config
 	collector      *registry.Collector
 	stopCollecting context.CancelFunc
+	// writes is the context of all writes and of the last sweep. It ends soon after Close begins.
+	writes     context.Context
+	stopWrites context.CancelFunc
 	// background counts the collector and the writes under way.
 	background sync.WaitGroup
 	// ended is closed when the job fails or closes.
@@ -77,6 +81,7 @@ func Open(ctx context.Context, config Config) (*Coordinator, error) {
 		c.stats.Last = &Result{ID: latest.ID, Started: latest.Time, Bytes: latest.Size()}
 	}
 	c.collector = registry.NewCollector(config.Storage, m.registry, &c.mu)
+	c.writes, c.stopWrites = context.WithCancel(context.Background())
 	var collecting context.Context
 	collecting, c.stopCollecting = context.WithCancel(context.Background())
 	c.background.Go(func() { c.collector.Run(collecting) })
@@ -149,7 +154,7 @@ func (c *Coordinator) Stats() Stats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	stats := c.stats
-	stats.Failed, stats.ConsecutiveFailures, stats.InFlight = maps.Clone(stats.Failed), c.machine.failures, len(c.machine.cuts)
+	stats.Failed, stats.ConsecutiveFailures, stats.InFlight = maps.Clone(stats.Failed), c.machine.failures.Count, len(c.machine.cuts)
 	if stats.Last != nil {
 		stats.Last = new(*stats.Last)
 	}
@@ -178,18 +183,19 @@ func (c *Coordinator) Err() error {
 }
 
 // Close aborts the cuts in flight, waits for a commit that is under way, and
-// deletes what no checkpoint needs, unless it was fenced. Close the tasks first.
+// deletes what no checkpoint needs, unless it was fenced. It gives up on both after
+// a few seconds. Close the tasks first.
 func (c *Coordinator) Close() {
 	c.closeOnce.Do(func() {
+		defer c.stopWrites()
+		defer time.AfterFunc(closeTimeout, c.stopWrites).Stop()
 		c.step(func(m *machine, now time.Time) { m.halt(statebackend.ErrClosed, now) })
 		c.stopCollecting()
 		c.background.Wait()
 		if errors.Is(c.Err(), ErrFenced) {
 			return
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), lastSweepTimeout)
-		defer cancel()
-		if err := c.collector.Sweep(ctx); err != nil {
+		if err := c.collector.Sweep(c.writes); err != nil {
 			c.config.Logger.Warn("unneeded objects are left for the next owner to delete", "error", err)
 		}
 	})

@@ -121,12 +121,12 @@ func (c *Coordinator) recordFailure(result Result, failure *Failure) {
 		c.trouble = failure
 	}
 	if counted || failure.Reason == SavepointFailed {
-		c.config.Logger.Warn("checkpoint failed", "error", failure, "consecutive", c.machine.failures, "limit", c.config.Policy.FailureLimit)
+		c.config.Logger.Warn("checkpoint failed", "error", failure, "consecutive", c.machine.failures.Count)
 	}
 }
 
 func (c *Coordinator) writeHead(head *Head) {
-	ctx, cancel := context.WithTimeout(context.Background(), c.config.Policy.Timeout)
+	ctx, cancel := context.WithTimeout(c.writes, c.config.Policy.Timeout)
 	defer cancel()
 	result := commitHead(ctx, c.config.Storage, head)
 	c.step(func(m *machine, now time.Time) {
@@ -138,7 +138,7 @@ func (c *Coordinator) writeHead(head *Head) {
 
 // writeSavepoint copies the state of finished tasks, which took no part, and then writes the manifest.
 func (c *Coordinator) writeSavepoint(write *savepointWrite) {
-	ctx, cancel := context.WithDeadline(context.Background(), write.deadline)
+	ctx, cancel := context.WithDeadline(c.writes, write.deadline)
 	defer cancel()
 	destination := write.target.Storage
 	put := objects.Numbered(destination, write.target.ID+"-finished-")

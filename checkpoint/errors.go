@@ -11,8 +11,8 @@ var (
 	// ErrFenced means that somebody else has opened the location. The outcome of
 	// whatever was in progress is unknown, and nothing may be cleaned up.
 	ErrFenced = errors.New("another owner has taken over the location")
-	// ErrTooManyFailures is wrapped, with the last cause, once Policy.FailureLimit
-	// checkpoints in a row have failed.
+	// ErrTooManyFailures is wrapped, with the last cause, once checkpoints have
+	// failed for as long as Policy.FailureLimit allows.
 	ErrTooManyFailures = errors.New("too many checkpoints in a row have failed")
 	// ErrStopped is wrapped by the error for a cut during or after a stop with a savepoint.
 	ErrStopped = errors.New("the job is stopping or has stopped")

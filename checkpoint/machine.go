@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cairn-state/cairn/internal/outage"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/statebackend"
@@ -38,8 +39,8 @@ type machine struct {
 	// cuts are those in flight, oldest first.
 	cuts                 []*cut
 	lastStart, lastEnded time.Time
-	// failures counts the counted failures since the last success.
-	failures int
+	// failures is the counted failures since the last success.
+	failures outage.Streak
 	stopped  bool
 	// err is why the job has ended, if it has.
 	err error

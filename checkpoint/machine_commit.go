@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cairn-state/cairn/internal/outage"
 	"github.com/cairn-state/cairn/ref"
 )
 
@@ -85,7 +86,7 @@ func (m *machine) committed(head Head, superseded []string) {
 }
 
 func (m *machine) complete(c *cut, now time.Time) {
-	m.failures, m.stopped = 0, c.trigger.IsStop()
+	m.failures, m.stopped = outage.Streak{}, c.trigger.IsStop()
 	m.end(c, c.manifest.Size(), nil, now)
 	for _, older := range slices.Clone(m.cuts) {
 		if older.trigger.ID < c.trigger.ID && older.trigger.Savepoint == nil {
@@ -152,8 +153,8 @@ func (m *machine) fail(c *cut, failure *Failure, now time.Time) {
 		m.broadcast(Command{Aborted: &id})
 	}
 	if failure.Reason.Counted() {
-		if m.failures++; m.failures >= m.policy.FailureLimit {
-			m.halt(fmt.Errorf("%w (%d): %w", ErrTooManyFailures, m.failures, failure), now)
+		if m.failures.Fail(now, m.policy.FailureLimit, usualFailureLimit) {
+			m.halt(fmt.Errorf("%w (%d): %w", ErrTooManyFailures, m.failures.Count, failure), now)
 		}
 	}
 }

@@ -99,8 +99,8 @@ func (w *world) checkResults(o *owner, m *machine, results []outcome) {
 			o.failures++
 		}
 	}
-	if m.failures != o.failures || o.failures >= m.policy.FailureLimit && m.err == nil {
-		w.violate("%d checkpoints in a row have failed; the coordinator counts %d, and its error is %v", o.failures, m.failures, m.err)
+	if m.failures.Count != o.failures || o.failures >= m.policy.FailureLimit && m.err == nil {
+		w.violate("%d checkpoints in a row have failed; the coordinator counts %d, and its error is %v", o.failures, m.failures.Count, m.err)
 	}
 }
 

@@ -18,11 +18,13 @@ import (
 // every segment and a restore fetches each.
 const maxLogSegments = 1000
 
+const usualFailureLimit = 20
+
 var (
 	// ErrSkipped is wrapped by the error of a run that was asked for while the guard was closed.
 	// The run is owed, and starts by itself.
 	ErrSkipped = errors.New("materialization skipped")
-	// ErrGaveUp is wrapped, with the last cause, once Policy.FailureLimit runs in a row have failed.
+	// ErrGaveUp is wrapped, with the last cause, once runs have failed for as long as Policy.FailureLimit allows.
 	ErrGaveUp = errors.New("too many materializations in a row have failed")
 )
 
@@ -37,7 +39,8 @@ type Policy struct {
 	// next. The default is 30 minutes.
 	Timeout time.Duration
 	// FailureLimit is the number of failed runs in a row at which the store fails.
-	// Runs are retried after 1 second, growing to a minute. The default is 20.
+	// Runs are retried after 1 second, growing to a minute. By default it fails
+	// after 20 in a row that span more than 5 minutes.
 	FailureLimit int
 	// OverdueAfter is how long a skipped run may wait before that is reported.
 	// Set it above the time between checkpoints. The default is 2 minutes.
@@ -57,7 +60,7 @@ func (p Policy) withDefaults() Policy {
 		Every:        cmp.Or(p.Every, 3*time.Minute),
 		LogBytes:     cmp.Or(p.LogBytes, 256<<20),
 		Timeout:      cmp.Or(p.Timeout, 30*time.Minute),
-		FailureLimit: cmp.Or(p.FailureLimit, 20),
+		FailureLimit: p.FailureLimit,
 		OverdueAfter: cmp.Or(p.OverdueAfter, 2*time.Minute),
 	}
 }

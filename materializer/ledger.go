@@ -49,7 +49,7 @@ type Entry struct {
 
 // Tally counts how a ledger's IDs have ended, and the runs that its guard skipped.
 type Tally struct {
-	Confirmed, Failed, Retired, Skipped uint64
+	Confirmed, Failed, Cancelled, Retired, Skipped uint64
 }
 
 // Ledger is the set of open materialization IDs, with the guard that skips a
@@ -96,6 +96,15 @@ func (l *Ledger) Running() (ref.MaterializationID, bool) {
 func (l *Ledger) Fail(id ref.MaterializationID, now time.Time) {
 	if l.end(id, Uploading, now) {
 		l.tally.Failed++
+	}
+}
+
+// Cancel ends a run that was given up on purpose, and forgets one that is owed.
+func (l *Ledger) Cancel(id ref.MaterializationID, now time.Time) {
+	if l.find(id, Uploading) >= 0 {
+		l.owedSince = nil
+		l.end(id, Uploading, now)
+		l.tally.Cancelled++
 	}
 }
 

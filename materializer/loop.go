@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cairn-state/cairn/internal/outage"
 	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
 )
 
 func (m *Materializer) loop(ctx context.Context) {
@@ -82,18 +84,23 @@ func (m *Materializer) trimTables() {
 	}
 }
 
-// run takes one ID out of phase Uploading, by adopting its base or failing it.
+// run takes one ID out of phase Uploading, by adopting its base, or else failing or cancelling it.
 func (m *Materializer) run(ctx context.Context, id ref.MaterializationID) {
 	started := time.Now()
 	base, uploaded, err := m.store(ctx, id)
 	result := Result{ID: id, Duration: time.Since(started), Bytes: base.Size(), UploadedBytes: uploaded}
+	stopped := err != nil && ctx.Err() != nil
 
 	m.mu.Lock()
 	m.stats.UploadedBytes += uploaded
-	if err == nil {
+	switch {
+	case err == nil:
 		m.adopt(base, started)
-	} else {
-		result.Err = m.fail(id, err, ctx.Err() != nil)
+	case stopped:
+		m.ledger.Cancel(id, time.Now())
+		result.Err = fmt.Errorf("materialization %d was cancelled: %w", id, statebackend.ErrClosed)
+	default:
+		result.Err = m.fail(id, err)
 	}
 	for _, waiter := range m.waiters {
 		waiter <- result.Err
@@ -101,7 +108,10 @@ func (m *Materializer) run(ctx context.Context, id ref.MaterializationID) {
 	m.waiters = nil
 	m.mu.Unlock()
 
-	if result.Err != nil && ctx.Err() == nil {
+	if stopped {
+		return
+	}
+	if result.Err != nil {
 		m.config.Logger.Warn("materialization failed", "id", id, "error", result.Err)
 	}
 	if m.config.OnResult != nil {
@@ -115,19 +125,16 @@ func (m *Materializer) adopt(base ref.Base, started time.Time) {
 	m.ledger.Adopt(base.ID)
 	m.adopted, m.lastErr, m.dueAt, m.notBefore = &base, nil, started.Add(m.config.Policy.Every), time.Time{}
 	m.stats.Materializations++
-	m.stats.BaseTime, m.stats.BaseBytes, m.stats.ConsecutiveFailures = base.Time, base.Size(), 0
+	m.stats.BaseTime, m.stats.BaseBytes, m.failures = base.Time, base.Size(), outage.Streak{}
 	m.retry.Reset()
 }
 
-// fail needs m.mu. A run that Close cut short is no sign of ill health.
-func (m *Materializer) fail(id ref.MaterializationID, cause error, closing bool) error {
+// fail needs m.mu.
+func (m *Materializer) fail(id ref.MaterializationID, cause error) error {
 	err := fmt.Errorf("materialization %d: %w", id, cause)
 	m.ledger.Fail(id, time.Now())
-	if closing {
-		return err
-	}
-	if m.stats.ConsecutiveFailures++; m.stats.ConsecutiveFailures >= m.config.Policy.FailureLimit {
-		err = fmt.Errorf("%w (%d): %w", ErrGaveUp, m.stats.ConsecutiveFailures, err)
+	if m.failures.Fail(time.Now(), m.config.Policy.FailureLimit, usualFailureLimit) {
+		err = fmt.Errorf("%w (%d): %w", ErrGaveUp, m.failures.Count, err)
 	}
 	m.lastErr, m.notBefore = err, time.Now().Add(m.retry.NextBackOff())
 	return err

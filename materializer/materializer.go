@@ -18,6 +18,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/cairn-state/cairn/changelog"
+	"github.com/cairn-state/cairn/internal/outage"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -40,10 +41,11 @@ type Materializer struct {
 	// dueAt is when a run is due by time; notBefore is the end of a back-off.
 	dueAt, notBefore time.Time
 	// adopted is the latest base, until Tables has been told that it is confirmed.
-	adopted *ref.Base
-	stats   Stats
-	lastErr error
-	waiters []chan error
+	adopted  *ref.Base
+	stats    Stats
+	failures outage.Streak
+	lastErr  error
+	waiters  []chan error
 }
 
 // Start begins materializing in the background. Have the backend's OnSeal call Wake.
@@ -147,6 +149,7 @@ func (m *Materializer) Stats() Stats {
 	defer m.mu.Unlock()
 	stats := m.stats
 	stats.Tally, stats.Open, stats.Overdue = m.ledger.Tally(), m.ledger.Open(), m.overdue(time.Now())
+	stats.ConsecutiveFailures = m.failures.Count
 	return stats
 }
 
@@ -170,7 +173,7 @@ func (m *Materializer) Err() error {
 	return nil
 }
 
-// Stop fails the run under way, if any, and starts no other. It does not wait.
+// Stop cancels the run under way, if any, which counts as no failure, and starts no other. It does not wait.
 func (m *Materializer) Stop() { m.cancel() }
 
 // Close stops the materializer and waits for it. Call it before closing the backend.

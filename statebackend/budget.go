@@ -1,12 +1,19 @@
 package statebackend
 
-import "go.uber.org/atomic"
+import (
+	"reflect"
+	"sync"
+
+	"go.uber.org/atomic"
+)
 
 // Budget divides one amount of memory between the stores that share it, and
 // within each between the changelog and the delegate. Any goroutine may call it.
 type Budget struct {
 	total  int64
 	stores atomic.Int64
+	// shared has one *T for each type T that Shared was asked for.
+	shared sync.Map
 }
 
 // NewBudget returns a budget of the given number of bytes.
@@ -23,3 +30,10 @@ func (b *Budget) Delegates() int64 { return b.total / 4 }
 
 // Changelog returns the bytes that one store's changelog may use at present.
 func (b *Budget) Changelog() int64 { return (b.total - b.Delegates()) / max(1, b.stores.Load()) }
+
+// Shared returns the budget's one value of type T, which starts as the zero value.
+// Delegates keep there what they have in common, such as a cache, and do their own locking.
+func Shared[T any](b *Budget) *T {
+	value, _ := b.shared.LoadOrStore(reflect.TypeFor[T](), new(T))
+	return value.(*T)
+}

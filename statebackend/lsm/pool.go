@@ -20,7 +20,7 @@ const (
 
 // pool is what the delegates of one budget share.
 type pool struct {
-	budget *statebackend.Budget
+	slot *poolSlot
 	// cache holds blocks. Pebble charges memtables to it too.
 	cache *pebble.Cache
 	files *pebble.FileCache
@@ -31,35 +31,36 @@ type pool struct {
 	// tables and tableBytes count the members' tables, and directoryBytes what their directories hold.
 	tables, tableBytes, directoryBytes atomic.Int64
 
-	members int // guarded by pools
+	members int // guarded by slot
 }
 
-var pools = struct {
+// poolSlot is where a budget keeps its pool, while that has members.
+type poolSlot struct {
 	sync.Mutex
-	byBudget map[*statebackend.Budget]*pool
-}{byBudget: map[*statebackend.Budget]*pool{}}
+	pool *pool
+}
 
 // joinPool returns the budget's pool, and its number of members with the caller.
+// Without a budget, the caller gets a small pool of its own.
 func joinPool(budget *statebackend.Budget) (p *pool, members int) {
-	pools.Lock()
-	defer pools.Unlock()
-	p = pools.byBudget[budget]
-	if p == nil {
-		size := int64(minCacheSize)
-		if budget != nil {
-			// The last eighth is for the buffers of table writers and compactions.
-			size = max(size, budget.Delegates()/8*7)
-		}
-		p = &pool{
-			budget:      budget,
+	if budget == nil {
+		budget = statebackend.NewBudget(0)
+	}
+	slot := statebackend.Shared[poolSlot](budget)
+	slot.Lock()
+	defer slot.Unlock()
+	if slot.pool == nil {
+		// The last eighth is for the buffers of table writers and compactions.
+		size := max(minCacheSize, budget.Delegates()/8*7)
+		slot.pool = &pool{
+			slot:        slot,
 			cache:       pebble.NewCache(size),
 			files:       pebble.NewFileCache(min(runtime.GOMAXPROCS(0), 8), maxOpenTables),
 			compactions: semaphore.NewWeighted(int64(maxCompactions(size))),
 		}
-		pools.byBudget[budget] = p
 	}
-	p.members++
-	return p, p.members
+	slot.pool.members++
+	return slot.pool, slot.pool.members
 }
 
 // maxCompactions leaves half of the cores to the application, and allows for each compaction's buffers.
@@ -69,10 +70,10 @@ func maxCompactions(cacheSize int64) int {
 
 // leave frees the pool with its last member.
 func (p *pool) leave() {
-	pools.Lock()
-	defer pools.Unlock()
+	p.slot.Lock()
+	defer p.slot.Unlock()
 	if p.members--; p.members == 0 {
-		delete(pools.byBudget, p.budget)
+		p.slot.pool = nil
 		p.files.Unref()
 		p.cache.Unref()
 	}

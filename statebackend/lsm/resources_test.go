@@ -140,12 +140,12 @@ func TestStoresShareOneBudget(t *testing.T) {
 		t.Errorf("%d bytes of blocks and %d of memtables, within a budget of %d", blocks, memtables, limit)
 	}
 	for _, s := range stores {
-		if pools.byBudget[budget] != inner(s).pool {
+		if statebackend.Shared[poolSlot](budget).pool != inner(s).pool {
 			t.Fatal("an open store is not in its budget's pool")
 		}
 		must(t, s.Close())
 	}
-	if pools.byBudget[budget] != nil {
+	if statebackend.Shared[poolSlot](budget).pool != nil {
 		t.Error("the pool outlives its last store")
 	}
 }

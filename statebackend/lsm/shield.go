@@ -5,13 +5,13 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"runtime"
 	"strings"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/cairn-state/cairn/internal/priority"
 	"github.com/cairn-state/cairn/internal/sys/pageflush"
 )
 
@@ -143,7 +143,7 @@ func (f *shieldFile) Write(p []byte) (int, error) {
 		// spare core, each step would otherwise wait out a whole time slice.
 		if f.unyielded += len(p); f.unyielded >= yieldEvery {
 			f.unyielded = 0
-			priority.Yield()
+			runtime.Gosched()
 		}
 	default:
 		_, err = f.file.Write(p)

@@ -74,7 +74,6 @@ func (d *delegate) upkeep() {
 		count(c)
 		d.directory.refresh()
 		d.readers.invalidate()
-		releaseFreedBlocks()
 		if d.wasteful(c) && !reclaiming.Load() && d.written.Swap(false) {
 			reclaiming.Store(true)
 			d.busy.Go(func() {

@@ -31,6 +31,7 @@ func TestFailedCommitsAreCountedAndFailTheJobByDefault(t *testing.T) {
 		store.commit("a=1")
 		s.Fail(faultstore.Create, checkpoint.HeadPrefix)
 		for range 4 {
+			time.Sleep(time.Hour) // far longer than an outage that is ridden out
 			failed(t, store.begin("a=2"), checkpoint.CommitFailed)
 			is(t, store.Health(), faultstore.ErrInjected)
 			ok(t, store.Err())

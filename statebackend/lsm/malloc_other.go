@@ -1,5 +1,0 @@
-//go:build !cgo || !linux
-
-package lsm
-
-func releaseFreedBlocks() {}
