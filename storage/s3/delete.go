@@ -10,6 +10,8 @@ import (
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/cairn-state/cairn/internal/store/objectname"
 )
@@ -39,11 +41,18 @@ func (b *Bucket) Delete(ctx context.Context, names ...string) error {
 
 var errNotDeleted = errors.New("not deleted")
 
+// useContentMD5 gives a batch delete the one checksum that every server takes. In place
+// of it the SDK sends a CRC, and MinIO before 2025, for one, then refuses the request.
+func useContentMD5(stack *middleware.Stack) error {
+	_, _ = stack.Initialize.Remove("AWSChecksum:SetupInputContext") // If another SDK names it otherwise, both are sent.
+	return smithyhttp.AddContentChecksumMiddleware(stack)
+}
+
 // deleteBatch turns the failures that a successful reply lists into an error.
 func (b *Bucket) deleteBatch(ctx context.Context, batch []types.ObjectIdentifier) error {
 	reply, err := b.client.DeleteObjects(ctx, &awss3.DeleteObjectsInput{
 		Bucket: &b.bucket, Delete: &types.Delete{Objects: batch, Quiet: new(true)},
-	})
+	}, awss3.WithAPIOptions(useContentMD5))
 	if err != nil {
 		return err
 	}

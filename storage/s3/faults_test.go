@@ -96,9 +96,9 @@ func TestFailedMultipartUploadIsAborted(t *testing.T) {
 	place := s3test.New(t)
 	proxy := place.Proxy(1)
 	store := proxy.StoreWith(s3.Options{PartSize: partSize})
-	openUploads := func() int {
+	openUploads := func(name string) int {
 		reply, err := place.Client.ListMultipartUploads(t.Context(), &awss3.ListMultipartUploadsInput{
-			Bucket: new(s3test.Bucket), Prefix: &place.Prefix,
+			Bucket: new(s3test.Bucket), Prefix: new(place.Prefix + "/" + name), // MinIO needs the whole name.
 		})
 		if err != nil {
 			t.Error(err)
@@ -111,7 +111,7 @@ func TestFailedMultipartUploadIsAborted(t *testing.T) {
 		if err := create(ctx, store, name, large()[:partSize+1]); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("Create gave %v, want %q", err, cause)
 		}
-		if n := openUploads(); n != 0 {
+		if n := openUploads(name); n != 0 {
 			t.Errorf("%s: %d uploads stay open", cause, n)
 		}
 	}
@@ -128,7 +128,7 @@ func TestFailedMultipartUploadIsAborted(t *testing.T) {
 		if op != s3test.Complete {
 			return s3test.None
 		}
-		if n := openUploads(); n != 1 {
+		if n := openUploads("a"); n != 1 {
 			t.Errorf("the server shows %d open uploads during one", n)
 		}
 		cancel()

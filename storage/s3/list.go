@@ -3,6 +3,7 @@ package s3
 import (
 	"context"
 	"errors"
+	"path"
 	"slices"
 	"strings"
 
@@ -21,6 +22,9 @@ func (b *Bucket) List(ctx context.Context, prefix string) ([]storage.Entry, erro
 	}
 	var entries []storage.Entry
 	request := &awss3.ListObjectsV2Input{Bucket: &b.bucket, Prefix: b.key(prefix)}
+	if dir, last := path.Split(prefix); last == "." || last == ".." {
+		request.Prefix = b.key(dir) // MinIO would refuse it, although a name can begin like that.
+	}
 	for {
 		var page *awss3.ListObjectsV2Output
 		err := b.retry(ctx, func(t *try) (err error) {

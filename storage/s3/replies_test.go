@@ -2,6 +2,8 @@ package s3_test
 
 import (
 	"context"
+	"crypto/md5"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"io/fs"
@@ -85,6 +87,26 @@ func TestDeleteHeedsTheFailuresInAGoodReply(t *testing.T) {
 	twoBatches := slices.Repeat([]string{"a"}, 1001)
 	err := scripted(t, failure("AccessDenied"), reply("<DeleteResult/>")).Store().Delete(t.Context(), twoBatches...)
 	wantRefusal(t, err, "p/a not deleted: api error AccessDenied")
+}
+
+func TestEachTryOfADeleteCarriesItsMD5AndNoOtherChecksum(t *testing.T) {
+	checked := func(then http.HandlerFunc) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			body, err := io.ReadAll(r.Body)
+			sum := md5.Sum(body)
+			if got := r.Header.Get("Content-MD5"); err != nil || got != base64.StdEncoding.EncodeToString(sum[:]) {
+				t.Errorf("Content-MD5 is %q for %q (%v)", got, body, err)
+			}
+			for name := range r.Header {
+				if strings.Contains(name, "Checksum") {
+					t.Errorf("the request has %s too", name)
+				}
+			}
+			then(w, r)
+		}
+	}
+	store := scripted(t, checked(refusal(http.StatusServiceUnavailable, "SlowDown")), checked(reply("<DeleteResult/>"))).Store()
+	must(t, store.Delete(t.Context(), "a", "b"))
 }
 
 func TestUploadThatTheServerForgotIsSentAgain(t *testing.T) {

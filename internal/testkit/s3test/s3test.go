@@ -1,4 +1,4 @@
-// Package s3test gives tests a place on the S3 server that .ci/seaweedfs starts,
+// Package s3test gives tests a place on the S3 server that .ci/seaweedfs or .ci/minio starts,
 // and a proxy that makes that server unreliable.
 package s3test
 
@@ -18,7 +18,7 @@ import (
 	"github.com/cairn-state/cairn/storage/s3"
 )
 
-// These match .ci/seaweedfs.
+// These match both scripts.
 const (
 	// Bucket holds every Place.
 	Bucket = "cairn-test"
