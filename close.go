@@ -3,9 +3,13 @@ package cairn
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/cairn-state/cairn/checkpoint"
 )
+
+// closePatience is how long a Close waits for the program's own code, which may be stuck or be the caller.
+const closePatience = 2 * time.Second
 
 // Close frees the store. It takes no checkpoint, and gives up those that have not
 // been waited for. Calling it again does nothing.
@@ -27,7 +31,7 @@ func (s *Store) Close() error {
 		return errors.Join(err, s.job.Close())
 	}
 	if s.job == nil {
-		s.env.events.Drain()
+		s.env.events.Drain(closePatience)
 	}
 	return err
 }

@@ -62,7 +62,7 @@ func (e *environment) bound(store storage.Storage) objects.Bounded {
 	if already, ok := store.(objects.Bounded); ok {
 		store = already.Inner
 	}
-	return objects.Bounded{Inner: store, Timeout: e.StorageTimeout, Counters: &e.requests}
+	return objects.Bounded{Inner: store, Timeout: e.StorageTimeout, Counters: &e.requests, Logger: e.Logger}
 }
 
 // pooled also makes its uploads wait their turn, which head records never do.
@@ -105,18 +105,14 @@ func (e *environment) openWorkDir(id TaskID) (*restore.Dir, error) {
 	if !e.Delegate.UsesDisk() {
 		return nil, nil
 	}
-	root, keepTables := e.WorkDir, true
-	if root == "" {
-		var err error
-		if root, err = restore.DefaultRoot(); err != nil {
-			return nil, err
-		}
+	keepTables := true
+	if e.WorkDir == "" {
 		switch e.Storage.(type) {
 		case *storage.Dir, *storage.Memory:
 			keepTables = false // there is no download to save, and these locations are often temporary
 		}
 	}
-	dir, err := restore.OpenDir(root, e.Storage.Location(), id, keepTables)
+	dir, err := restore.OpenDir(e.WorkDir, e.Storage.Location(), id, keepTables)
 	if err != nil {
 		return nil, fmt.Errorf("task %s: %w", id, err)
 	}

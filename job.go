@@ -99,7 +99,12 @@ func (j *Job) Stats() JobStats {
 }
 
 // Health returns nil, or why the job has ended, or why its checkpoints or its clean-up are failing.
-func (j *Job) Health() error { return j.coordinator.Health() }
+func (j *Job) Health() error {
+	if err := j.Err(); err != nil {
+		return err
+	}
+	return errors.Join(j.coordinator.Health(), j.env.requests.Silence())
+}
 
 // Done is closed when the job has failed or been closed. Its tasks are then halted.
 func (j *Job) Done() <-chan struct{} { return j.coordinator.Done() }
@@ -108,9 +113,9 @@ func (j *Job) Done() <-chan struct{} { return j.coordinator.Done() }
 func (j *Job) Err() error { return j.coordinator.Err() }
 
 // Close aborts the checkpoints in flight and deletes what no checkpoint needs.
-// It takes no checkpoint. Close the job's stores first.
+// It takes no checkpoint, and returns within seconds whatever hangs. Close the job's stores first.
 func (j *Job) Close() error {
 	j.coordinator.Close()
-	j.env.events.Drain()
+	j.env.events.Drain(closePatience)
 	return nil
 }

@@ -31,7 +31,8 @@ type Options struct {
 	// disk; memory.New() suits small state and tests.
 	Delegate statebackend.Provider
 	// WorkDir is where each task gets a locked directory for its local files, which
-	// no checkpoint depends on. The default is "cairn" under [os.UserCacheDir].
+	// no checkpoint depends on. The default is "cairn" under [os.UserCacheDir], or if that
+	// is not writable, "cairn-UID" under $TMPDIR, /var/tmp or /tmp; it is tidied by itself.
 	// Tables are kept there to speed up the next restore, unless both WorkDir is
 	// the default and the checkpoints are in a directory or in memory.
 	WorkDir string
@@ -66,7 +67,8 @@ type JobOptions struct {
 }
 
 // Listener hears what happens in the background. Any function may be nil. They
-// run one at a time, in order, on a goroutine of their own, and must not call Close.
+// run one at a time, in order, on a goroutine of their own. They may call Close.
+// Close waits two seconds for those that are due; any others run after it.
 type Listener struct {
 	// CheckpointEnded is called for each checkpoint and savepoint; err is nil or a *Failure.
 	CheckpointEnded func(result Result, err error)

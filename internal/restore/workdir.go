@@ -22,20 +22,34 @@ type Dir struct {
 	path string
 	lock *flock.Flock
 	keep bool
-}
-
-// DefaultRoot returns where working directories go unless the user says otherwise.
-func DefaultRoot() (string, error) {
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", fmt.Errorf("no default working directory (set WorkDir): %w", err)
-	}
-	return filepath.Join(cache, "cairn"), nil
+	// defaultRoot is set if the directory is in the default root, which nobody else tidies.
+	defaultRoot string
 }
 
 // OpenDir locks the first free directory of a task under root, and empties its
-// delegate's place. If keep is set, local tables outlive Close.
+// delegate's place. If keep is set, local tables outlive Close. An empty root is
+// the default one, where OpenDir and Close also remove what others have left behind.
 func OpenDir(root, location string, task ref.TaskID, keep bool) (*Dir, error) {
+	if root != "" {
+		return claim(root, location, task, keep)
+	}
+	root, err := DefaultRoot()
+	if err != nil {
+		return nil, err
+	}
+	unlock, locked := lockRoot(root, rootLockWait)
+	defer unlock()
+	if locked {
+		sweep(root, false)
+	}
+	d, err := claim(root, location, task, keep)
+	if err == nil {
+		d.defaultRoot = root
+	}
+	return d, err
+}
+
+func claim(root, location string, task ref.TaskID, keep bool) (*Dir, error) {
 	// The names are the user's text, so only their hash goes into the path.
 	name := xxh3.HashString(fmt.Sprintf("%q %q", location, task.Operator))
 	for owner := range maxOwners {
@@ -45,7 +59,7 @@ func OpenDir(root, location string, task ref.TaskID, keep bool) (*Dir, error) {
 			if err = d.prepare(); err == nil {
 				return d, nil
 			}
-			err = errors.Join(err, d.Close())
+			err = errors.Join(err, d.release())
 		}
 		if err != nil {
 			return nil, fmt.Errorf("working directory %s: %w", d.path, err)
@@ -60,8 +74,8 @@ func (d *Dir) tryLock() (bool, error) {
 	}
 	d.lock = flock.New(filepath.Join(d.path, "lock"))
 	locked, err := d.lock.TryLock()
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil // its last owner has just removed it
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return false, nil // its last owner has just removed it, or it is another user's
 	}
 	if !locked {
 		return false, err
@@ -90,6 +104,18 @@ func (d *Dir) tables() string { return filepath.Join(d.path, "tables") }
 
 // Close removes what no later run can use, and unlocks the directory.
 func (d *Dir) Close() error {
+	err := d.release()
+	if d.defaultRoot != "" {
+		unlock, locked := lockRoot(d.defaultRoot, 0)
+		defer unlock()
+		if locked {
+			sweep(d.defaultRoot, true)
+		}
+	}
+	return err
+}
+
+func (d *Dir) release() error {
 	err := os.RemoveAll(d.Delegate())
 	if d.keep {
 		return errors.Join(err, d.lock.Unlock())

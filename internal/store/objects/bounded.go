@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"time"
 
 	"go.uber.org/atomic"
@@ -12,14 +13,24 @@ import (
 	"github.com/cairn-state/cairn/storage"
 )
 
-// grace is how long a request may outlive its context before it is abandoned.
-const grace = 2 * time.Second
+const (
+	// grace is how long a request may outlive its context before it is abandoned.
+	grace = time.Second
+	// longSilence is how long requests may wait, with none ending, before that is reported.
+	longSilence = 30 * time.Second
+)
 
 // Counters totals the requests of the stores that share it.
 type Counters struct {
 	Creates, Reads, Lists, Deletes, Failures atomic.Uint64
 	BytesWritten, BytesRead                  atomic.Int64
+
+	ended   atomic.Uint64
+	silence atomic.Error
 }
+
+// Silence returns an error while requests hang, long before they time out.
+func (c *Counters) Silence() error { return c.silence.Load() }
 
 // Bounded is a storage.Storage with limits.
 type Bounded struct {
@@ -29,6 +40,8 @@ type Bounded struct {
 	// Pools bound the creates under way. Each create takes a place in all of them, in order.
 	Pools    []*semaphore.Weighted
 	Counters *Counters
+	// Logger, if not nil, is told when requests hang.
+	Logger *slog.Logger
 }
 
 // Location implements [storage.Storage].
@@ -92,24 +105,47 @@ func (s Bounded) do(ctx context.Context, count *atomic.Uint64, request func(cont
 	return s.await(ctx, count, func() error { return request(ctx) })
 }
 
-func (s Bounded) await(ctx context.Context, count *atomic.Uint64, request func() error) (err error) {
+func (s Bounded) await(ctx context.Context, count *atomic.Uint64, request func() error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	count.Inc()
 	result := make(chan error, 1)
 	go func() { result <- request() }()
-	select {
-	case err = <-result:
-	case <-ctx.Done():
-		select {
-		case err = <-result:
-		case <-time.After(grace):
-			err = fmt.Errorf("no answer from %s: %w", s.Location(), ctx.Err())
-		}
-	}
+	err := s.answer(ctx, result)
+	s.Counters.ended.Inc()
+	s.Counters.silence.Store(nil)
 	if isFault(err) {
 		s.Counters.Failures.Inc()
 	}
 	return err
+}
+
+// answer waits for a request's result, but not for long after ctx has ended.
+func (s Bounded) answer(ctx context.Context, result <-chan error) error {
+	for ctx.Err() == nil {
+		ended := s.Counters.ended.Load()
+		select {
+		case err := <-result:
+			return err
+		case <-ctx.Done():
+		case <-time.After(longSilence):
+			if s.Counters.ended.Load() == ended {
+				s.reportSilence()
+			}
+		}
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(grace):
+		return fmt.Errorf("no answer from %s: %w", s.Location(), ctx.Err())
+	}
+}
+
+func (s Bounded) reportSilence() {
+	err := fmt.Errorf("no answer from %s for over %s", s.Location(), longSilence)
+	if s.Counters.silence.Swap(err) == nil && s.Logger != nil {
+		s.Logger.Warn("storage is not answering", "error", err)
+	}
 }

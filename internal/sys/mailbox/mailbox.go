@@ -1,7 +1,10 @@
 // Package mailbox lets one goroutine hand work to another without ever waiting for it.
 package mailbox
 
-import "sync"
+import (
+	"sync"
+	"time"
+)
 
 // Signal wakes one waiter. Raises that nobody has seen yet count as one.
 type Signal chan struct{}
@@ -40,13 +43,17 @@ func (q *Queue) Post(call func()) {
 	}
 }
 
-// Drain waits until everything posted so far has run.
-func (q *Queue) Drain() {
+// Drain waits until everything posted so far has run, but no longer than limit:
+// a function may be stuck, or be the caller.
+func (q *Queue) Drain(limit time.Duration) {
 	q.mu.Lock()
 	idle := q.idle
 	q.mu.Unlock()
 	if idle != nil {
-		<-idle
+		select {
+		case <-idle:
+		case <-time.After(limit):
+		}
 	}
 }
 
