@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cairn-state/cairn/internal/store/chain"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -13,11 +14,11 @@ import (
 type headOutcome uint8
 
 const (
-	// headCommitted: the record is stored, and was then seen to be the highest.
+	// headCommitted: the record is stored, and is the real one of its number.
 	headCommitted headOutcome = iota + 1
 	// headUnknown: the record may be stored, now or later.
 	headUnknown
-	// headOvertaken: an earlier try of ours, whose outcome was unknown, holds the number.
+	// headOvertaken: an earlier try of ours, whose outcome was unknown, is the real record of that number.
 	headOvertaken
 	// headFenced: somebody else owns the location.
 	headFenced
@@ -25,60 +26,40 @@ const (
 
 type headResult struct {
 	outcome headOutcome
-	// superseded names the lower records, after headCommitted.
-	superseded []string
-	err        error
+	// link is what the next record must follow, after headCommitted and headOvertaken.
+	link chain.Link
+	err  error
 }
 
-// commitHead is the commit point of checkpoints and of takeovers alike.
+// commitHead is the commit point of checkpoints and of takeovers alike. It lists nothing.
 func commitHead(ctx context.Context, store storage.Storage, head *Head) headResult {
-	record, err := headFormat.Encode(head)
+	record, err := head.encode()
+	if err == nil {
+		err = head.shelve(ctx, store)
+	}
+	var occupant []byte
+	if err == nil {
+		occupant, err = Chain(store).Append(ctx, head.Follows, record)
+	}
 	if err != nil {
-		return headResult{outcome: headUnknown, err: err}
+		return failedCommit(err)
 	}
-	// A store that retries can lose the reply to its first try, so a taken name may be our own doing.
-	if err := createRecord(ctx, store, head.Name(), record); errors.Is(err, storage.ErrExists) {
-		if result := inspectOccupant(ctx, store, head, record); result.outcome != headCommitted {
-			return result
-		}
-	} else if err != nil {
-		return headResult{outcome: headUnknown, err: err}
+	link := chain.LinkTo(head.Number, occupant)
+	if bytes.Equal(occupant, record) {
+		return headResult{outcome: headCommitted, link: link}
 	}
-
-	// Old records are deleted, so the name may have been free because a successor is far ahead.
-	numbers, err := listHeads(ctx, store)
-	if err != nil {
-		return headResult{outcome: headUnknown, err: err}
+	if other, err := decodeHead(head.Number, occupant); err == nil && other.Token == head.Token {
+		return headResult{outcome: headOvertaken, link: link}
 	}
-	result := headResult{outcome: headCommitted}
-	for _, number := range numbers {
-		if number > head.Number {
-			return fencedAt(store, number)
-		}
-		if number < head.Number {
-			result.superseded = append(result.superseded, headName(number))
-		}
-	}
-	return result
+	return headResult{outcome: headFenced, err: fmt.Errorf("%w: it wrote %s in %s", ErrFenced, head.Name(), store.Location())}
 }
 
-// inspectOccupant finds out whose record holds the number that head wanted.
-func inspectOccupant(ctx context.Context, store storage.Storage, head *Head, record []byte) headResult {
-	occupant, err := readRecord(ctx, store, head.Name())
-	switch {
-	case errors.Is(err, storage.ErrNotFound):
-		return fencedAt(store, head.Number) // only a successor would have deleted it
-	case err != nil:
-		return headResult{outcome: headUnknown, err: err}
-	case bytes.Equal(occupant, record):
-		return headResult{outcome: headCommitted}
+func failedCommit(err error) headResult {
+	if errors.Is(err, chain.ErrBehind) {
+		return headResult{outcome: headFenced, err: fmt.Errorf("%w: %w", ErrFenced, err)}
 	}
-	if other, err := decodeHead(occupant); err == nil && other.Token == head.Token {
-		return headResult{outcome: headOvertaken}
-	}
-	return fencedAt(store, head.Number)
+	return headResult{outcome: headUnknown, err: err}
 }
 
-func fencedAt(store storage.Storage, number uint64) headResult {
-	return headResult{outcome: headFenced, err: fmt.Errorf("%w: it wrote %s in %s", ErrFenced, headName(number), store.Location())}
-}
+// committed records that the head is stored, with its shelf.
+func (h *Head) committed(link chain.Link) { h.Link, h.Shelf.stored = link, h.Shelf.End }

@@ -36,6 +36,9 @@ type Coordinator struct {
 	ended     chan struct{}
 	closeOnce sync.Once
 
+	// tidied belongs to the collector.
+	tidied tidiness
+
 	planning sync.Mutex
 	plans    plans // guarded by planning
 
@@ -81,6 +84,7 @@ func Open(ctx context.Context, config Config) (*Coordinator, error) {
 		c.stats.Last = &Result{ID: latest.ID, Started: latest.Time, Bytes: latest.Size()}
 	}
 	c.collector = registry.NewCollector(config.Storage, m.registry, &c.mu)
+	c.collector.Also(c.tidy)
 	c.writes, c.stopWrites = context.WithCancel(context.Background())
 	var collecting context.Context
 	collecting, c.stopCollecting = context.WithCancel(context.Background())
@@ -195,6 +199,7 @@ func (c *Coordinator) Close() {
 		if errors.Is(c.Err(), ErrFenced) {
 			return
 		}
+		c.tidied.swept = 0
 		if err := c.collector.Sweep(c.writes); err != nil {
 			c.config.Logger.Warn("unneeded objects are left for the next owner to delete", "error", err)
 		}

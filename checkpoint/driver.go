@@ -136,6 +136,14 @@ func (c *Coordinator) writeHead(head *Head) {
 	})
 }
 
+func (c *Coordinator) tidy(ctx context.Context, sweep bool) (err error) {
+	c.mu.Lock()
+	head := c.machine.head
+	c.mu.Unlock()
+	c.tidied, err = c.tidied.tidy(ctx, c.config.Storage, &head, sweep)
+	return err
+}
+
 // writeSavepoint copies the state of finished tasks, which took no part, and then writes the manifest.
 func (c *Coordinator) writeSavepoint(write *savepointWrite) {
 	ctx, cancel := context.WithDeadline(c.writes, write.deadline)

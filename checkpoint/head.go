@@ -1,29 +1,25 @@
 package checkpoint
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/cairn-state/cairn/internal/format/wire"
+	"github.com/cairn-state/cairn/internal/store/chain"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/storage"
 )
 
 // HeadPrefix begins the name of every head record.
-const HeadPrefix = "heads/"
+const HeadPrefix = chain.Prefix
 
-// maxHeadRaces bounds how often a reader or an opener starts over because a live owner moved on.
-const maxHeadRaces = 1000
+// Version 1 has every retained checkpoint in the record, and neither a predecessor nor a shelf.
+var headFormat = wire.Format[Head]{Magic: "CAIRNHED", Version: 2}
 
-var headFormat = wire.Format[Head]{Magic: "CAIRNHED", Version: 1}
-
-// Head is a location's commit point. The record with the highest number is the truth.
+// Head is a location's commit point. The newest record is the truth.
 type Head struct {
 	Number uint64 `cbor:"1,keyasint"`
 	// Epoch is the number of the record with which the owner opened the location.
@@ -33,13 +29,23 @@ type Head struct {
 	Lineage        ref.Lineage      `cbor:"4,keyasint"`
 	NextCheckpoint ref.CheckpointID `cbor:"5,keyasint"`
 	// Checkpoints are those retained, oldest first. Some may be of earlier lineages.
+	// The record holds only the last, and the others are on the Shelf.
 	Checkpoints []*Manifest `cbor:"6,keyasint,omitempty"`
 	// Origins are the starts that have been carried out here. The last began Lineage.
-	Origins []Origin `cbor:"7,keyasint,omitempty"`
+	Origins []Origin   `cbor:"7,keyasint,omitempty"`
+	Follows chain.Link `cbor:"8,keyasint"`
+	// Try counts the owner's earlier writes to this number, so that no two are alike.
+	Try   uint64 `cbor:"9,keyasint,omitempty"`
+	Shelf Shelf  `cbor:"10,keyasint"`
+
+	// Link identifies the record, once it has been read or committed.
+	Link chain.Link `cbor:"-"`
+	// Damaged has the records that cannot be read, whose checkpoints are lacking.
+	Damaged []*ref.DamageError `cbor:"-"`
 }
 
 // Name returns the name of the record's object.
-func (h *Head) Name() string { return headName(h.Number) }
+func (h *Head) Name() string { return chain.Name(h.Number) }
 
 // Latest returns the checkpoint that a restore would use, or nil if the lineage has none yet.
 func (h *Head) Latest() *Manifest {
@@ -49,117 +55,92 @@ func (h *Head) Latest() *Manifest {
 	return nil
 }
 
-// Find returns a retained checkpoint. For any other, the error wraps ErrExpired.
+// IsSalvaged reports whether the head is no record, but what is left after damage to the newest.
+func (h *Head) IsSalvaged() bool { return h.Token == "" && len(h.Damaged) > 0 }
+
+// Find returns a retained checkpoint. For any other, the error wraps ErrExpired,
+// or is the damage that may be hiding it.
 func (h *Head) Find(id ref.CheckpointID) (*Manifest, error) {
-	retained := make([]ref.CheckpointID, len(h.Checkpoints))
-	for i, manifest := range h.Checkpoints {
-		if retained[i] = manifest.ID; manifest.ID == id {
-			return manifest, nil
-		}
+	if i := slices.IndexFunc(h.Checkpoints, func(m *Manifest) bool { return m.ID == id }); i >= 0 {
+		return h.Checkpoints[i], nil
 	}
-	return nil, fmt.Errorf("checkpoint %d: %w; the location has %v", id, ErrExpired, retained)
+	if len(h.Damaged) > 0 {
+		return nil, fmt.Errorf("checkpoint %d is not among %v: %w", id, h.Retained(), h.Damaged[0])
+	}
+	return nil, fmt.Errorf("checkpoint %d: %w; the location has %v", id, ErrExpired, h.Retained())
+}
+
+// Retained returns the IDs of the checkpoints.
+func (h *Head) Retained() []ref.CheckpointID {
+	ids := make([]ref.CheckpointID, len(h.Checkpoints))
+	for i, manifest := range h.Checkpoints {
+		ids[i] = manifest.ID
+	}
+	return ids
 }
 
 // with returns the head that adds a checkpoint and keeps the newest retain.
 func (h Head) with(manifest *Manifest, retain int) Head {
-	h.Checkpoints = append(slices.Clone(h.Checkpoints[max(0, len(h.Checkpoints)+1-retain):]), manifest)
+	dropped := max(0, len(h.Checkpoints)+1-retain)
+	h.Checkpoints = append(slices.Clone(h.Checkpoints[dropped:]), manifest)
+	h.Shelf.hold(h.Shelf.First+uint64(dropped), h.Checkpoints)
 	h.NextCheckpoint = max(h.NextCheckpoint, manifest.ID+1)
 	return h
 }
 
-// ReadHead returns the newest head record without disturbing the location's owner.
-// The error wraps ErrNoState if there is none.
-func ReadHead(ctx context.Context, store storage.Storage) (*Head, error) {
-	head, _, err := readNewestHead(ctx, store)
-	return head, err
+// follow makes the head the record after link.
+func (h *Head) follow(link chain.Link) {
+	h.Number, h.Follows, h.Try, h.Link = link.Number+1, link, 0, chain.Link{}
 }
 
-// readNewestHead also returns the record's number when it cannot be read.
-func readNewestHead(ctx context.Context, store storage.Storage) (*Head, uint64, error) {
-	for range maxHeadRaces {
-		numbers, err := listHeads(ctx, store)
-		if err != nil {
-			return nil, 0, err
-		}
-		if len(numbers) == 0 {
-			return nil, 0, fmt.Errorf("%s: %w", store.Location(), ErrNoState)
-		}
-		newest := slices.Max(numbers)
-		if head, err := readHead(ctx, store, newest); !errors.Is(err, storage.ErrNotFound) {
-			return head, newest, err
-		}
-	}
-	return nil, 0, fmt.Errorf("the head records of %s vanish faster than they can be read", store.Location())
+func (h Head) encode() ([]byte, error) {
+	h.Checkpoints = h.Checkpoints[max(0, len(h.Checkpoints)-1):]
+	return headFormat.Encode(&h)
 }
 
-func headName(number uint64) string { return fmt.Sprintf("%s%020d", HeadPrefix, number) }
-
-func listHeads(ctx context.Context, store storage.Storage) ([]uint64, error) {
-	entries, err := store.List(ctx, HeadPrefix)
-	if err != nil {
-		return nil, fmt.Errorf("list the head records of %s: %w", store.Location(), err)
-	}
-	var numbers []uint64
-	for _, entry := range entries {
-		number, err := strconv.ParseUint(strings.TrimPrefix(entry.Name, HeadPrefix), 10, 64)
-		if err == nil && headName(number) == entry.Name {
-			numbers = append(numbers, number)
-		}
-	}
-	return numbers, nil
-}
-
-func readHead(ctx context.Context, store storage.Storage, number uint64) (*Head, error) {
-	record, err := readRecord(ctx, store, headName(number))
-	if err != nil {
-		return nil, err
-	}
-	head, err := decodeHead(record)
-	if err == nil && head.Number != number {
-		err = fmt.Errorf("it is a copy of record %d", head.Number)
-	}
-	if err != nil {
-		return nil, unreadable(headName(number), err)
-	}
-	return head, nil
-}
-
-func decodeHead(record []byte) (*Head, error) {
+func decodeHead(number uint64, record []byte) (*Head, error) {
 	var head Head
-	if err := headFormat.Decode(record, &head); err != nil {
-		return nil, err
+	err := headFormat.Decode(record, &head)
+	if err == nil {
+		err = head.validate(number)
 	}
-	for _, manifest := range head.Checkpoints {
-		if err := manifest.validate(); err != nil {
-			return nil, err
-		}
+	if err != nil {
+		return nil, objects.Unreadable(chain.Name(number), err)
 	}
+	head.Link, head.Shelf.stored = chain.LinkTo(number, record), head.Shelf.End
 	return &head, nil
 }
 
-func readRecord(ctx context.Context, store storage.Storage, name string) ([]byte, error) {
-	reader, err := store.Read(ctx, name, 0, wire.MaxSize)
-	if err == nil {
-		defer reader.Close()
-		var record []byte
-		if record, err = io.ReadAll(reader); err == nil {
-			return record, nil
+func (h *Head) validate(number uint64) error {
+	switch {
+	case h.Number != number:
+		return fmt.Errorf("it is a copy of record %d", h.Number)
+	case !h.isVersion1() && (h.Follows.Number != number-1 || h.Follows.Size < 0):
+		return errors.New("it does not follow the record before it")
+	}
+	for _, manifest := range h.Checkpoints {
+		if err := manifest.validate(); err != nil {
+			return err
 		}
 	}
-	return nil, fmt.Errorf("read %s in %s: %w", name, store.Location(), err)
+	return h.Shelf.validate(len(h.Checkpoints))
 }
 
-func createRecord(ctx context.Context, store storage.Storage, name string, record []byte) error {
-	if err := store.Create(ctx, name, bytes.NewReader(record), int64(len(record))); err != nil {
-		return fmt.Errorf("write %s in %s: %w", name, store.Location(), err)
-	}
-	return nil
+func (h *Head) isVersion1() bool { return h.Shelf == Shelf{} && h.Follows == chain.Link{} }
+
+// Chain returns the head records of a location.
+func Chain(store storage.Storage) chain.Chain {
+	return chain.Chain{Store: store, Follows: func(number uint64, record []byte) (chain.Link, error) {
+		head, err := decodeHead(number, record)
+		if err != nil {
+			return chain.Link{}, err
+		}
+		return head.Follows, nil
+	}}
 }
 
-// unreadable is the error for a record that does not decode. A newer format is not damage.
-func unreadable(name string, cause error) error {
-	if errors.Is(cause, ref.ErrNewerFormat) {
-		return fmt.Errorf("%s: %w", name, cause)
-	}
-	return &ref.DamageError{Object: name, Err: cause}
+// ReadHead returns the newest head record without disturbing the location's owner.
+// The error wraps ErrNoState if there has never been one.
+func ReadHead(ctx context.Context, store storage.Storage) (*Head, error) {
+	return NewReader(store).Newest(ctx)
 }

@@ -57,7 +57,7 @@ func (t TaskState) Unspill(ctx context.Context, store storage.Storage) (TaskStat
 	}
 	var lists []ref.List
 	if err := listsFormat.Decode(record, &lists); err != nil {
-		return TaskState{}, unreadable(t.Spilled.Name, err)
+		return TaskState{}, objects.Unreadable(t.Spilled.Name, err)
 	}
 	t.Unkeyed.Lists, t.Spilled = lists, nil
 	return t, nil

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn/internal/outage"
+	"github.com/cairn-state/cairn/internal/store/chain"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/statebackend"
@@ -27,9 +28,11 @@ type machine struct {
 	slots    map[ref.TaskID]int
 	attempts uint64
 
-	// head is the last record known to be committed, and nextNumber the one to try.
-	head       Head
-	nextNumber uint64
+	// head is the last record known to be committed. The next one follows it, or else a record that
+	// was in doubt and has landed since; tries counts the writes to its number.
+	head    Head
+	follows chain.Link
+	tries   uint64
 	// writing is the record being written, if any.
 	writing *Head
 	// doubts are failed checkpoints that a record with an unknown outcome names.
@@ -106,16 +109,16 @@ type task struct {
 
 func newMachine(config Config, o *opening, now time.Time) *machine {
 	m := &machine{
-		policy:     config.Policy,
-		operators:  config.Operators,
-		keyGroups:  o.keyGroups,
-		unaligned:  config.Unaligned,
-		registry:   registry.New(o.head.Epoch),
-		slots:      map[ref.TaskID]int{},
-		head:       o.head,
-		nextNumber: o.head.Number + 1,
-		nextID:     o.head.NextCheckpoint,
-		lastStart:  now,
+		policy:    config.Policy,
+		operators: config.Operators,
+		keyGroups: o.keyGroups,
+		unaligned: config.Unaligned,
+		registry:  registry.New(o.head.Epoch),
+		slots:     map[ref.TaskID]int{},
+		head:      o.head,
+		follows:   o.head.Link,
+		nextID:    o.head.NextCheckpoint,
+		lastStart: now,
 	}
 	for _, operator := range m.operators {
 		for i := range operator.Parallelism {
@@ -127,7 +130,6 @@ func newMachine(config Config, o *opening, now time.Time) *machine {
 	for _, manifest := range m.head.Checkpoints {
 		m.registry.Name(manifest.ID, manifest.Objects())
 	}
-	m.registry.Supersede(o.superseded...)
 	return m
 }
 

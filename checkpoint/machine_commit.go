@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn/internal/outage"
+	"github.com/cairn-state/cairn/internal/store/chain"
 	"github.com/cairn-state/cairn/ref"
 )
 
@@ -25,7 +26,9 @@ func (m *machine) commitNext() {
 }
 
 func (m *machine) write(head Head) {
-	head.Number, head.NextCheckpoint = m.nextNumber, m.nextID
+	head.follow(m.follows)
+	head.Try, head.NextCheckpoint = m.tries, m.nextID
+	m.tries++
 	m.writing, m.out.head = &head, &head
 }
 
@@ -49,11 +52,11 @@ func (m *machine) headWritten(result headResult, now time.Time) {
 	}
 	switch result.outcome {
 	case headOvertaken:
-		m.nextNumber++
+		m.follows, m.tries = result.link, 0
 		m.write(head)
 		return
 	case headCommitted:
-		m.committed(head, result.superseded)
+		m.committed(head, result.link)
 		if c != nil {
 			m.complete(c, now)
 		}
@@ -72,17 +75,19 @@ func (m *machine) headWritten(result headResult, now time.Time) {
 
 // committed lets go of all that the new head does not name. Records in doubt
 // had its number or a lower one, so none of them can be the highest any more.
-func (m *machine) committed(head Head, superseded []string) {
+func (m *machine) committed(head Head, link chain.Link) {
 	for _, manifest := range m.head.Checkpoints {
-		if !slices.Contains(head.Checkpoints, manifest) {
-			m.registry.Drop(manifest.ID)
+		if manifest == head.Checkpoints[0] {
+			break
 		}
+		m.registry.Drop(manifest.ID)
 	}
 	for _, id := range m.doubts {
 		m.registry.Drop(id)
 	}
-	m.registry.Supersede(superseded...)
-	m.head, m.nextNumber, m.doubts = head, head.Number+1, nil
+	m.registry.Supersede(head.Dropped(&m.head)...)
+	head.committed(link)
+	m.head, m.follows, m.tries, m.doubts = head, link, 0, nil
 }
 
 func (m *machine) complete(c *cut, now time.Time) {

@@ -11,6 +11,8 @@ import (
 	"github.com/zeebo/xxh3"
 	"go.uber.org/goleak"
 
+	"github.com/cairn-state/cairn/internal/store/chain"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
@@ -54,7 +56,7 @@ func must[T any](value T, err error) T {
 func holding(t *testing.T, name string, record []byte) storage.Storage {
 	t.Helper()
 	store := storage.NewMemory()
-	if err := createRecord(t.Context(), store, name, record); err != nil {
+	if err := objects.CreateRecord(t.Context(), store, name, record); err != nil {
 		t.Fatal(err)
 	}
 	return store
@@ -81,7 +83,7 @@ func TestAnUnsoundManifestIsDamage(t *testing.T) {
 			manifest := sampleManifest()
 			test.change(manifest, &manifest.Operators[0].Tasks[0].Parts[0])
 			_, savepointErr := ReadSavepoint(t.Context(), holding(t, SavepointManifest, must(savepointFormat.Encode(manifest))))
-			_, headErr := ReadHead(t.Context(), holding(t, headName(1), must(headFormat.Encode(&Head{Number: 1, Checkpoints: []*Manifest{manifest}}))))
+			_, headErr := ReadHead(t.Context(), holding(t, chain.Name(1), must(headFormat.Encode(&Head{Number: 1, Checkpoints: []*Manifest{manifest}}))))
 			for _, err := range []error{savepointErr, headErr} {
 				if _, damage := errors.AsType[*ref.DamageError](err); !damage || !strings.Contains(err.Error(), test.want) {
 					t.Errorf("got %v, want damage that says %q", err, test.want)
@@ -93,14 +95,14 @@ func TestAnUnsoundManifestIsDamage(t *testing.T) {
 
 func TestEveryTruncationAndFlippedBitOfAHeadIsDamage(t *testing.T) {
 	record := must(headFormat.Encode(&Head{Number: 1, Checkpoints: []*Manifest{sampleManifest()}}))
-	if _, err := ReadHead(t.Context(), holding(t, headName(1), record)); err != nil {
+	if _, err := ReadHead(t.Context(), holding(t, chain.Name(1), record)); err != nil {
 		t.Fatal(err)
 	}
 	for i := range record {
 		flipped := bytes.Clone(record)
 		flipped[i] ^= 1 << (i % 8)
 		for _, bad := range [][]byte{record[:i], flipped} {
-			_, err := ReadHead(t.Context(), holding(t, headName(1), bad))
+			_, err := ReadHead(t.Context(), holding(t, chain.Name(1), bad))
 			if _, damage := errors.AsType[*ref.DamageError](err); !damage {
 				t.Fatalf("at byte %d: got %v", i, err)
 			}
@@ -112,7 +114,7 @@ func TestANewerFormatIsRefusedAndNeverDiscarded(t *testing.T) {
 	record := must(headFormat.Encode(&Head{Number: 1}))
 	record[9]++
 	_, err := Open(t.Context(), Config{
-		Storage:   holding(t, headName(1), resealed(record)),
+		Storage:   holding(t, chain.Name(1), resealed(record)),
 		Operators: []Operator{{Name: "op", Parallelism: 1, Source: true}},
 		Start:     Start{Empty: true, DiscardDamaged: true},
 	})
@@ -149,7 +151,7 @@ func FuzzRecords(f *testing.F) {
 	f.Fuzz(func(t *testing.T, record []byte) {
 		record = resealed(record)
 		var manifests []*Manifest
-		if head, err := decodeHead(record); err == nil {
+		if head, err := decodeHead(1, record); err == nil {
 			manifests = head.Checkpoints
 		}
 		if manifest, err := ReadSavepoint(t.Context(), holding(t, SavepointManifest, record)); err == nil {

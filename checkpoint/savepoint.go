@@ -31,7 +31,7 @@ type SavepointOptions struct {
 
 // ReadSavepoint returns the manifest of a savepoint. The error wraps ErrNoState if there is none.
 func ReadSavepoint(ctx context.Context, savepoint storage.Storage) (*Manifest, error) {
-	record, err := readRecord(ctx, savepoint, SavepointManifest)
+	record, err := objects.ReadRecord(ctx, savepoint, SavepointManifest)
 	if errors.Is(err, storage.ErrNotFound) {
 		return nil, fmt.Errorf("%s is not a complete savepoint (if it is a job's location, `cairn savepoint` makes one from it): %w", savepoint.Location(), ErrNoState)
 	} else if err != nil {
@@ -45,7 +45,7 @@ func ReadSavepoint(ctx context.Context, savepoint storage.Storage) (*Manifest, e
 		err = errors.New("it has no savepoint ID")
 	}
 	if err != nil {
-		return nil, unreadable(SavepointManifest, err)
+		return nil, objects.Unreadable(SavepointManifest, err)
 	}
 	return &manifest, nil
 }
@@ -77,9 +77,9 @@ func CommitSavepoint(ctx context.Context, destination storage.Storage, manifest 
 	if err != nil {
 		return err
 	}
-	err = createRecord(ctx, destination, SavepointManifest, record)
+	err = objects.CreateRecord(ctx, destination, SavepointManifest, record)
 	if errors.Is(err, storage.ErrExists) {
-		if occupant, readErr := readRecord(ctx, destination, SavepointManifest); readErr != nil || bytes.Equal(occupant, record) {
+		if occupant, readErr := objects.ReadRecord(ctx, destination, SavepointManifest); readErr != nil || bytes.Equal(occupant, record) {
 			return readErr
 		}
 	}

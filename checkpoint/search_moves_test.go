@@ -22,7 +22,8 @@ const (
 	storeCopy      action = "a savepoint's copy is stored"
 	storeManifest  action = "a savepoint's manifest is stored"
 	callStore      action = "a call to storage returns"
-	landHead       action = "a head record lands late"
+	tidyUp         action = "a call to delete old records returns"
+	landHead       action = "a create or delete lands late"
 	deleteGarbage  action = "the garbage is deleted"
 	restoreTask    action = "a task asks to restore"
 	beginRound     action = "the committer begins a round"
@@ -58,6 +59,9 @@ const (
 	loseCreated   action = "a create is applied but fails"
 	repeatCreate  action = "a create is applied but finds its name taken"
 	delayCreate   action = "a create fails but will land"
+	delayDelete   action = "a delete fails but will land"
+	listNothing   action = "a listing misses every head record"
+	listOldHeads  action = "a listing misses the newest two head records"
 	loseCommitted action = "a commit of output is applied but fails"
 	delayOutput   action = "a commit of output fails but will land"
 )
@@ -65,6 +69,7 @@ const (
 var (
 	messageFaults = []action{loseMessage, repeatMessage}
 	createFaults  = []action{failCall, loseCreated, repeatCreate, delayCreate}
+	listFaults    = []action{listNothing, listOldHeads}
 	outputFaults  = []action{loseCommitted, delayOutput}
 	faults        = slices.Concat(messageFaults, createFaults, outputFaults,
 		[]action{failSegment, failBase, failCopy, failManifest, expireCut, cancelCut, failOver, crash, openRival})
@@ -83,7 +88,7 @@ func (m move) benign() bool {
 
 var routine = []action{
 	deliverTrigger, deliverNotice, deliverReport, deliverRequest, deliverReply, storeSegment, storeBase, storeCopy,
-	storeManifest, callStore, landHead, deleteGarbage, restoreTask, beginRound, askWriter, commitOutput, landOutput,
+	storeManifest, callStore, tidyUp, landHead, deleteGarbage, restoreTask, beginRound, askWriter, commitOutput, landOutput,
 }
 
 // chore is a routine move that is possible now, and the faults that may take its place.
@@ -105,10 +110,19 @@ func (w *world) chores() []chore {
 		if len(o.garbage) > 0 {
 			add(deleteGarbage, 0)
 		}
-		if o.routine != nil && o.routine.call.verb == create {
+		switch {
+		case o.routine == nil:
+		case o.routine.call.verb == create:
 			add(callStore, 0, createFaults...)
-		} else if o.routine != nil {
+		case o.routine.call == call{verb: list, name: HeadPrefix}:
+			add(callStore, 0, failCall, listNothing, listOldHeads)
+		default:
 			add(callStore, 0, failCall)
+		}
+		if o.tidying != nil && o.tidying.call.verb == remove {
+			add(tidyUp, 0, delayDelete)
+		} else if o.tidying != nil {
+			add(tidyUp, 0)
 		}
 		if o.saving != 0 {
 			add(storeManifest, 0, failManifest)
@@ -221,8 +235,10 @@ func (w *world) describe(m move) string {
 	switch m.action {
 	case deliverTrigger, deliverNotice, deliverReport, deliverRequest, deliverReply, loseMessage, repeatMessage:
 		detail = o.network[m.item].String()
-	case callStore, failCall, loseCreated, repeatCreate, delayCreate:
+	case callStore, failCall, loseCreated, repeatCreate, delayCreate, listNothing, listOldHeads:
 		detail = string(o.routine.call.verb) + " " + o.routine.call.name
+	case tidyUp, delayDelete:
+		detail = string(o.tidying.call.verb) + " " + o.tidying.call.name
 	case deleteGarbage:
 		detail = fmt.Sprint(o.garbage)
 	case storeSegment, failSegment:

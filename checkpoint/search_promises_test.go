@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cairn-state/cairn/internal/store/chain"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 )
@@ -17,22 +18,27 @@ func (w *world) checkSafety() {
 	if b.newest == nil {
 		return
 	}
-	if b.heads[len(b.heads)-1] != b.newest {
+	if b.find(b.newest.name) != b.newest {
 		w.violate("the newest head record is deleted")
+	}
+	if follows := b.newest.head.Follows; follows.Number > 0 {
+		if r := b.find(chain.Name(follows.Number)); r == nil || r.head.Link != follows {
+			w.violate("the record that %s follows is not there", b.newest.name)
+		}
 	}
 	w.checkRestorable(b.newest.head)
 	mayLand := slices.Clip(b.late)
 	for i := range w.owners {
 		o := &w.owners[i]
 		if o.routine != nil && o.routine.call.verb == create {
-			mayLand = append(mayLand, w.record(o.routine.call.data))
+			mayLand = append(mayLand, w.record(o.routine.call))
 		}
 		if w.owns(o) {
 			w.checkHeld(o)
 		}
 	}
 	for _, r := range mayLand {
-		if r.head.Number > b.newest.head.Number {
+		if r.head != nil && r.head.Number > b.newest.head.Number {
 			w.checkRestorable(r.head)
 		}
 	}
@@ -48,7 +54,7 @@ func (w *world) checkRestorable(head *Head) {
 	if latest := head.Latest(); w.acknowledged > 0 && (latest == nil || latest.ID < w.acknowledged) {
 		w.violate("%s has lost checkpoint %d, which was reported as complete", head.Name(), w.acknowledged)
 	}
-	for _, manifest := range head.Checkpoints {
+	for _, manifest := range w.retained(head) {
 		for _, task := range manifest.Operators[0].Tasks {
 			for object := range task.Objects() {
 				if !w.bucket.Read().has(object.Name) {
@@ -62,6 +68,18 @@ func (w *world) checkRestorable(head *Head) {
 			w.violate("output is committed that task %d would emit again after a restore from %s", slot, head.Name())
 		}
 	}
+}
+
+// retained returns the checkpoints of a record, with those on its shelf.
+func (w *world) retained(head *Head) (manifests []*Manifest) {
+	for serial := head.Shelf.First; serial < head.Shelf.End; serial++ {
+		if r := w.bucket.Read().find(head.Shelf.name(serial)); r != nil {
+			manifests = append(manifests, r.manifest)
+		} else {
+			w.violate("%s needs %s, and it is not there", head.Name(), head.Shelf.name(serial))
+		}
+	}
+	return append(manifests, head.Checkpoints...)
 }
 
 func restoredPart(head *Head, slot int) ref.Part {
@@ -201,8 +219,11 @@ func (w *world) drain(notices action) {
 }
 
 func (w *world) checkNothingLeaks(o *owner, head *Head) {
-	var needed []string
-	for _, manifest := range head.Checkpoints {
+	needed := []string{head.Name(), chain.Name(head.Follows.Number), "marks/0"}
+	for serial := head.Shelf.First; serial < head.Shelf.End; serial++ {
+		needed = append(needed, head.Shelf.name(serial))
+	}
+	for _, manifest := range w.retained(head) {
 		for object := range manifest.Objects() {
 			needed = append(needed, object.Name)
 		}
@@ -211,7 +232,7 @@ func (w *world) checkNothingLeaks(o *owner, head *Head) {
 		writer, isData := registry.Writer(name)
 		// A finished task sends no more releases, so what it never reported stays until the next open.
 		finished := slices.ContainsFunc(o.machine.Read().tasks, func(t task) bool { return t.attempt == writer && t.status == finished })
-		if name != head.Name() && !slices.Contains(needed, name) && (!isData || !finished) {
+		if !slices.Contains(needed, name) && (!isData || !finished) {
 			w.violate("%s is never deleted", name)
 		}
 	}

@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
 
+	"github.com/cairn-state/cairn/internal/store/chain"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -17,28 +19,48 @@ var errInjected = errors.New("injected fault")
 
 // bucket is the location.
 type bucket struct {
-	// names is sorted, and heads has the content of those that are head records.
-	names []string
-	heads []*record
-	// late are creates that have failed, and have yet to land.
+	// names is sorted, and records has the content of those that are not data, in the same order.
+	names   []string
+	records []*record
+	// late are creates and deletes that have failed, and have yet to land.
 	late []*record
 	// newest is the head record with the highest number so far.
 	newest *record
 }
 
-// record is an encoded head. It never changes.
+// record is a head, a mark or a shelved manifest; without data it is a delete. It never changes.
 type record struct {
-	data string
-	head *Head `explore:"-"`
+	name, data string
+	// head is nil for the others. It has only the checkpoint that is in the record itself.
+	head     *Head     `explore:"-"`
+	manifest *Manifest `explore:"-"`
 }
 
-func (s *search) record(data string) *record {
-	if s.records[data] == nil {
-		head, err := decodeHead([]byte(data))
-		s.must(err)
-		s.records[data] = &record{data, head}
+func (s *search) record(c call) *record {
+	if s.records[c] == nil {
+		r := &record{name: c.name, data: c.data}
+		switch {
+		case c.verb == remove:
+		case strings.HasPrefix(c.name, HeadPrefix):
+			var number uint64
+			_, err := fmt.Sscanf(c.name, HeadPrefix+"%d", &number)
+			s.must(err)
+			r.head, err = decodeHead(number, []byte(c.data))
+			s.must(err)
+		case strings.HasPrefix(c.name, shelfPrefix):
+			r.manifest = new(Manifest)
+			s.must(shelvedFormat.Decode([]byte(c.data), r.manifest))
+		}
+		s.records[c] = r
 	}
-	return s.records[data]
+	return s.records[c]
+}
+
+func (b *bucket) find(name string) *record {
+	if i := slices.IndexFunc(b.records, func(r *record) bool { return r.name == name }); i >= 0 {
+		return b.records[i]
+	}
+	return nil
 }
 
 func (b *bucket) has(name string) bool {
@@ -54,18 +76,25 @@ func (b *bucket) put(name string) {
 
 func (b *bucket) delete(names []string) {
 	b.names = slices.DeleteFunc(b.names, func(name string) bool { return slices.Contains(names, name) })
-	b.heads = slices.DeleteFunc(b.heads, func(r *record) bool { return slices.Contains(names, r.head.Name()) })
+	b.records = slices.DeleteFunc(b.records, func(r *record) bool { return slices.Contains(names, r.name) })
 }
 
-func (w *world) createHead(r *record) error {
-	if w.bucket.Read().has(r.head.Name()) {
+// land carries out a create or a delete.
+func (w *world) land(r *record) error {
+	if occupant := w.bucket.Read().find(r.name); r.data == "" {
+		w.bucket.Edit(values).delete([]string{r.name})
+		return nil
+	} else if occupant != nil {
+		if r.manifest != nil && occupant != r {
+			w.violate("%s is written with two different checkpoints", r.name)
+		}
 		return storage.ErrExists
 	}
 	b := w.bucket.Edit(values)
-	b.put(r.head.Name())
-	b.heads = append(b.heads, r)
-	slices.SortFunc(b.heads, func(a, b *record) int { return cmp.Compare(a.head.Number, b.head.Number) })
-	if b.newest != nil && r.head.Number <= b.newest.head.Number {
+	b.put(r.name)
+	b.records = append(b.records, r)
+	slices.SortFunc(b.records, func(a, b *record) int { return cmp.Compare(a.name, b.name) })
+	if r.head == nil || b.newest != nil && r.head.Number <= b.newest.head.Number {
 		return nil
 	}
 	if b.newest != nil && r.head.Epoch < b.newest.head.Epoch {
@@ -73,6 +102,7 @@ func (w *world) createHead(r *record) error {
 	}
 	b.newest = r
 	for i := range w.owners {
+		w.owners[i].claimed = w.owners[i].claimed || w.owners[i].routine != nil && r.head.Token == w.tokens[i]
 		if m := w.owners[i].machine.Read(); m != nil && m.head.Token == r.head.Token && r.head.Latest() != nil {
 			w.owners[i].published = r.head.Latest().ID
 		}
@@ -86,6 +116,7 @@ const (
 	create verb = "create"
 	read   verb = "read"
 	list   verb = "list"
+	remove verb = "delete"
 )
 
 type call struct {
@@ -104,19 +135,22 @@ func (w *world) answer(c call, a action) reply {
 	switch b := w.bucket.Read(); {
 	case a == failCall:
 		return reply{err: errInjected}
-	case a == delayCreate:
-		w.bucket.Edit(values).late = append(slices.Clip(b.late), w.record(c.data))
+	case a == delayCreate || a == delayDelete:
+		w.bucket.Edit(values).late = append(slices.Clip(b.late), w.record(c))
 		return reply{err: errInjected}
 	case c.verb == list:
-		names := slices.DeleteFunc(slices.Clone(b.names), func(name string) bool { return !strings.HasPrefix(name, c.name) })
+		// A listing is no snapshot. This one is worse than any server's, since it may miss what never changed.
+		names := slices.DeleteFunc(slices.Clone(b.names), func(name string) bool {
+			return !strings.HasPrefix(name, c.name) || a == listNothing || a == listOldHeads && b.newest != nil && name >= chain.Name(b.newest.head.Number-1)
+		})
 		return reply{data: strings.Join(names, " ")}
 	case c.verb == read:
-		if i := slices.IndexFunc(b.heads, func(r *record) bool { return r.head.Name() == c.name }); i >= 0 {
-			return reply{data: b.heads[i].data}
+		if r := b.find(c.name); r != nil {
+			return reply{data: r.data}
 		}
 		return reply{err: storage.ErrNotFound}
 	}
-	err := w.createHead(w.record(c.data))
+	err := w.land(w.record(c))
 	switch a {
 	case loseCreated:
 		return reply{err: errInjected}
@@ -127,7 +161,7 @@ func (w *world) answer(c call, a action) reply {
 	}
 }
 
-// paused is commitHead or takeOver, stopped at a call to storage. A goroutine
+// paused is commitHead, takeOver or tidy, stopped at a call to storage. A goroutine
 // cannot be copied, so the function is run again from the start with the replies
 // so far. Each such run is made once, and shared by all the states that reach it.
 type paused struct {
@@ -147,6 +181,8 @@ type progress struct {
 type ending struct {
 	commit  *headResult
 	opening *opening
+	tidied  *tidiness
+	failed  bool
 }
 
 func (s *search) run(function func(storage.Storage) ending, replies []reply) *paused {
@@ -197,9 +233,17 @@ func (r *replayer) Create(_ context.Context, name string, data io.ReaderAt, size
 	return r.next(call{create, name, string(content)}).err
 }
 
-func (r *replayer) Read(_ context.Context, name string, _, _ int64) (io.ReadCloser, error) {
+func (r *replayer) Read(_ context.Context, name string, offset, length int64) (io.ReadCloser, error) {
 	got := r.next(call{verb: read, name: name})
-	return io.NopCloser(strings.NewReader(got.data)), got.err
+	return io.NopCloser(io.NewSectionReader(strings.NewReader(got.data), offset, length)), got.err
+}
+
+// Delete takes the last name first, as a store may.
+func (r *replayer) Delete(_ context.Context, names ...string) (err error) {
+	for _, name := range slices.Backward(names) {
+		err = cmp.Or(err, r.next(call{verb: remove, name: name}).err)
+	}
+	return err
 }
 
 func (r *replayer) List(_ context.Context, prefix string) (entries []storage.Entry, err error) {

@@ -3,7 +3,7 @@
 package checkpoint
 
 // This is an exhaustive search of the protocol. It runs the real coordinator,
-// registry, ledger, sink writer and committer, and the real commitHead, takeOver and
+// registry, ledger, sink writer and committer, and the real commitHead, takeOver, tidy and
 // Plan. Storage, the network, a task's log and the sink's target are models.
 // It runs on one goroutine, so it is left out under the race detector, which would only slow it.
 //
@@ -15,6 +15,7 @@ package checkpoint
 import (
 	"cmp"
 	"flag"
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
@@ -78,6 +79,18 @@ func bounds() []bound {
 		allowed: []allowance{upTo(2, 3, takeCheckpoint), upTo(1, 1, openRival, crash), upTo(1, 1, delayCreate)},
 		delayed: []action{callStore, landHead, deleteGarbage},
 	}, {
+		name: "listings", tasks: 1, noNotices: true,
+		allowed: []allowance{upTo(3, 4, takeCheckpoint), upTo(1, 1, openRival), upTo(1, 2, listFaults...)},
+		delayed: []action{callStore},
+	}, {
+		name: "freed_names", tasks: 1, noNotices: true,
+		allowed: []allowance{upTo(3, 4, takeCheckpoint), upTo(1, 1, openRival), upTo(1, 1, delayCreate, delayDelete, listOldHeads)},
+		delayed: []action{tidyUp, landHead},
+	}, {
+		name: "shelf", tasks: 1, retain: 2, noNotices: true,
+		allowed: []allowance{upTo(3, 3, takeCheckpoint), upTo(1, 1, openRival, crash), upTo(1, 2, loseCreated, delayCreate), upTo(1, 1, sweep)},
+		delayed: []action{landHead},
+	}, {
 		name: "two_tasks", tasks: 2, noNotices: true,
 		allowed: []allowance{upTo(2, 2, takeCheckpoint, takeSavepoint), upTo(1, 1, materialize), upTo(1, 2, failOver, finishTask, expireCut)},
 		delayed: []action{deliverReport},
@@ -106,7 +119,8 @@ type search struct {
 	bound  bound
 	config Config
 
-	records map[string]*record
+	tokens  []string
+	records map[call]*record
 	pieces  map[[16]byte]twophase.Held
 	begun   map[string]*paused
 	runs    int
@@ -154,9 +168,9 @@ func TestEveryInterleavingKeepsThePromises(t *testing.T) {
 				T: t, bound: b,
 				config: Config{
 					Operators: []Operator{{Name: "op", Parallelism: b.tasks, Source: true}}, KeyGroups: maxTasks,
-					Policy: Policy{Retain: cmp.Or(b.retain, 1), FailureLimit: 2}.withDefaults(),
+					Policy: Policy{Retain: cmp.Or(b.retain, 1), FailureLimit: 2}.withDefaults(), Logger: slog.New(slog.DiscardHandler),
 				},
-				records: map[string]*record{}, pieces: map[[16]byte]twophase.Held{}, begun: map[string]*paused{}, taken: map[action]bool{},
+				records: map[call]*record{}, pieces: map[[16]byte]twophase.Held{}, begun: map[string]*paused{}, taken: map[action]bool{},
 			}
 			result := explore.Search(explore.Model[*world, move]{
 				Start: s.start(), Moves: (*world).moves, Apply: (*world).next,
@@ -167,7 +181,7 @@ func TestEveryInterleavingKeepsThePromises(t *testing.T) {
 				t.Fatalf("%v\nA shortest way there:\n%s", result.Err, s.explain(result.Trace))
 			}
 			t.Logf("%d states, %d moves, %d recoveries", result.States, result.Moves, s.recoveries)
-			expected := append([]action{deleteGarbage}, b.delayed...)
+			expected := append([]action{tidyUp}, b.delayed...)
 			for _, allowed := range b.allowed {
 				expected = append(expected, allowed.actions...)
 			}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -56,11 +57,17 @@ type owner struct {
 	// network has the messages on their way, which arrive in any order.
 	network []*letter
 	routine *paused
+	// tidying deletes old records, beside routine. It is due again once the head is no longer tidiedAt.
+	tidying  *paused
+	tidied   tidiness
+	tidiedAt uint64
 	// saving is the savepoint whose manifest is being written, or 0.
 	saving  ref.CheckpointID
 	garbage []string
 	// published is the job's latest checkpoint that has been in the newest head record.
 	published ref.CheckpointID
+	// claimed says that a record of this owner's has been the newest.
+	claimed bool
 	// failures is the model's own count of counted failures in a row.
 	failures int
 }
@@ -163,14 +170,17 @@ func (w *world) apply(m move) {
 		w.step(o, func(c *machine) { c.savepointWritten(id, 0, true, err, frozen) })
 	case deliverTrigger, deliverNotice, deliverReport, deliverRequest, deliverReply, loseMessage, repeatMessage:
 		w.deliver(o, m)
-	case callStore, failCall, loseCreated, repeatCreate, delayCreate:
+	case callStore, failCall, loseCreated, repeatCreate, delayCreate, listNothing, listOldHeads:
 		w.carryOn(o, w.resume(o.routine, w.answer(o.routine.call, m.action)))
+	case tidyUp, delayDelete:
+		w.tidyOn(o, w.resume(o.tidying, w.answer(o.tidying.call, m.action)))
 	case landHead:
 		b := w.bucket.Edit(values)
 		late := b.late[m.item]
 		b.late = slices.Delete(b.late, int(m.item), int(m.item)+1)
-		_ = w.createHead(late) // nobody is waiting for the reply
+		_ = w.land(late) // nobody is waiting for the reply
 	case sweep:
+		w.tidy(o, true)
 		w.step(o, func(c *machine) { c.registry.Sweep(w.bucket.Read().names...) })
 	case deleteGarbage:
 		w.bucket.Edit(values).delete(o.garbage)
@@ -198,18 +208,27 @@ func (w *world) apply(m move) {
 // open begins a takeover.
 func (w *world) open() {
 	s, token := w.search, byte(len(w.owners))
-	w.owners = append(w.owners, owner{routine: s.begin(string(token), func(store storage.Storage) ending {
-		// Each run of one takeover has to draw the same token.
-		random := rand.Reader
-		defer func() { rand.Reader = random }()
-		rand.Reader = bytes.NewReader(bytes.Repeat([]byte{token}, 1024))
+	if int(token) == len(s.tokens) {
+		drawing(token, func() { s.tokens = append(s.tokens, rand.Text()) })
+	}
+	w.owners = append(w.owners, owner{routine: s.begin(string(token), func(store storage.Storage) (ended ending) {
 		config := s.config
 		config.Storage = store
-		if opened, err := takeOver(s.Context(), config); err == nil {
-			return ending{opening: opened}
-		}
-		return ending{}
+		drawing(token, func() {
+			if opened, err := takeOver(s.Context(), config); err == nil {
+				ended.opening = opened
+			}
+		})
+		return ended
 	})})
+}
+
+// drawing fixes the random numbers, since each run of one takeover has to draw the same token.
+func drawing(token byte, do func()) {
+	random := rand.Reader
+	defer func() { rand.Reader = random }()
+	rand.Reader = bytes.NewReader(bytes.Repeat([]byte{token}, 4096))
+	do()
 }
 
 // carryOn goes on to a function's next call to storage, or takes its result.
@@ -220,8 +239,34 @@ func (w *world) carryOn(o *owner, p *paused) {
 	case p.ending.commit != nil:
 		w.step(o, func(m *machine) { m.headWritten(*p.ending.commit, frozen) })
 	case p.ending.opening != nil:
+		if head := p.ending.opening.head; !o.claimed {
+			w.violate("an owner has opened with %s, which was never the newest record", head.Name())
+		}
 		o.machine = explore.NewPart(newMachine(w.config, p.ending.opening, frozen))
 		w.step(o, func(*machine) {})
+	}
+}
+
+// tidy begins to delete old records, unless that is under way.
+func (w *world) tidy(o *owner, sweep bool) {
+	s, head, tidied := w.search, o.machine.Read().head, tidiness{floor: o.tidied.floor}
+	if o.tidying != nil || errors.Is(o.machine.Read().err, ErrFenced) {
+		return
+	}
+	o.tidiedAt = head.Number
+	w.tidyOn(o, s.begin(fmt.Sprint("tidy", head.Number, head.Shelf, tidied, sweep), func(store storage.Storage) ending {
+		after, err := tidied.tidy(s.Context(), store, &head, sweep)
+		return ending{tidied: &tidiness{floor: after.floor}, failed: err != nil}
+	}))
+}
+
+func (w *world) tidyOn(o *owner, p *paused) {
+	if o.tidying = p; p.call != (call{}) {
+		return
+	}
+	o.tidying, o.tidied = nil, *p.ending.tidied
+	if p.ending.failed || o.tidiedAt != o.machine.Read().head.Number {
+		w.tidy(o, false)
 	}
 }
 
@@ -271,6 +316,9 @@ func (w *world) step(o *owner, event func(*machine)) {
 		m.registry.Sweep(w.bucket.Read().names...)
 	}
 	o.garbage = m.registry.Garbage()
+	if o.tidiedAt != m.head.Number {
+		w.tidy(o, false)
+	}
 }
 
 func (w *world) deliver(o *owner, m move) {

@@ -18,7 +18,8 @@ import (
 // the same source a second time, change Label.
 type Start struct {
 	// Savepoint is copied into the location before any task starts. It is only
-	// read, and once the job has opened it may be moved or deleted.
+	// read, and once the job has opened it may be moved or deleted. If another
+	// savepoint takes its place, the job refuses to open until Label changes.
 	Savepoint storage.Storage
 	// Checkpoint is a retained checkpoint to go back to.
 	Checkpoint *ref.CheckpointID
@@ -29,8 +30,9 @@ type Start struct {
 	Label string
 	// OnlyIfNew ignores the start if the location already has a checkpoint.
 	OnlyIfNew bool
-	// DiscardDamaged lets Savepoint or Empty replace a location whose head record
-	// cannot be read. Everything that was stored there is then deleted.
+	// DiscardDamaged lets the start go ahead in a location whose newest head record is
+	// damaged or lost. With Checkpoint, only the latest checkpoint is given up. With
+	// Savepoint or Empty, everything that was stored there is deleted.
 	DiscardDamaged bool
 }
 
@@ -56,13 +58,13 @@ func (s Start) validate() error {
 	if s.sources() > 1 {
 		return errors.New("a start may set only one of Savepoint, Checkpoint and Empty")
 	}
-	if s.DiscardDamaged && s.Savepoint == nil && !s.Empty {
-		return errors.New("DiscardDamaged needs a Savepoint, or Empty, to say what replaces the damage")
+	if s.DiscardDamaged && s.sources() == 0 {
+		return errors.New("DiscardDamaged needs a Checkpoint, a Savepoint or Empty, to say what replaces the damage")
 	}
 	return nil
 }
 
-// matches compares without reading the savepoint, which may be gone by now.
+// matches compares a savepoint by its place only, since it may be gone by now.
 func (s Start) matches(origin Origin) bool {
 	switch {
 	case s.Label != origin.Label:
@@ -75,25 +77,38 @@ func (s Start) matches(origin Origin) bool {
 	return origin.SavepointID == "" && origin.Checkpoint == nil
 }
 
-// apply changes head, a copy of the newest record, into the one that opens the location.
-func (s Start) apply(ctx context.Context, head *Head) error {
-	if s.sources() == 0 || s.OnlyIfNew && len(head.Checkpoints) > 0 || slices.ContainsFunc(head.Origins, s.matches) {
+// applyStart changes head, a copy of the newest record, into the one that opens the location.
+// After damage there is nothing to resume from, so the start is carried out whatever came before.
+func (c Config) applyStart(ctx context.Context, head *Head, damaged bool) error {
+	s := c.Start
+	if damaged {
+		head.Origins = slices.DeleteFunc(slices.Clone(head.Origins), s.matches)
+	} else if s.sources() == 0 || s.OnlyIfNew && len(head.Checkpoints) > 0 {
 		return nil
 	}
+	known := slices.ContainsFunc(head.Origins, s.matches)
 	origin, lineage := Origin{Checkpoint: s.Checkpoint, Label: s.Label}, ref.Lineage(rand.Text())
 	switch {
 	case s.Savepoint != nil:
-		manifest, err := ReadSavepoint(ctx, s.Savepoint)
-		if err != nil {
+		manifest, err := c.readStartSavepoint(ctx, known)
+		if manifest == nil {
 			return err
 		}
 		origin.SavepointID, origin.SavepointLocation = manifest.SavepointID, s.Savepoint.Location()
-		moved := slices.IndexFunc(head.Origins, func(o Origin) bool { return o.SavepointID == origin.SavepointID && o.Label == s.Label })
-		if moved >= 0 {
-			head.Origins[moved] = origin
+		same := slices.IndexFunc(head.Origins, func(o Origin) bool { return o.SavepointID == origin.SavepointID && o.Label == s.Label })
+		if same >= 0 {
+			head.Origins = slices.Clone(head.Origins)
+			head.Origins[same] = origin // it may have been moved
 			return nil
 		}
+		if known {
+			// To start from it unasked would discard the job's progress whenever a backup is renewed in place.
+			return fmt.Errorf("the savepoint at %s is not the one that the job was started from; "+
+				"change Start.Label to start from it, or leave Start.Savepoint out to resume", origin.SavepointLocation)
+		}
 		head.NextCheckpoint = max(head.NextCheckpoint, manifest.ID+1)
+	case known:
+		return nil
 	case s.Checkpoint != nil:
 		manifest, err := head.Find(*s.Checkpoint)
 		if err != nil {
@@ -104,8 +119,36 @@ func (s Start) apply(ctx context.Context, head *Head) error {
 		again.ID, again.Lineage = head.NextCheckpoint, lineage
 		*head = head.with(&again, len(head.Checkpoints)+1)
 	}
-	head.Lineage, head.Origins = lineage, append(head.Origins, origin)
+	head.Lineage, head.Origins = lineage, append(slices.Clip(head.Origins), origin)
 	return nil
+}
+
+// readStartSavepoint returns neither a manifest nor an error for a place that
+// the job has been started from, and that is now empty or out of reach.
+func (c Config) readStartSavepoint(ctx context.Context, known bool) (*Manifest, error) {
+	manifest, err := ReadSavepoint(ctx, c.Start.Savepoint)
+	if !known {
+		return manifest, err
+	}
+	// A directory that has been replaced since the store was made is readable only through a new one.
+	if isOutOfReach(err) && c.OpenLocation != nil {
+		if source, openErr := c.OpenLocation(ctx, c.Start.Savepoint.Location()); openErr == nil {
+			manifest, err = ReadSavepoint(ctx, source)
+		}
+	}
+	switch {
+	case isOutOfReach(err) && ctx.Err() == nil:
+		c.Logger.Warn("resuming without a look at Start.Savepoint, which the job has been started from before", "error", err)
+	case !errors.Is(err, ErrNoState):
+		return manifest, err
+	}
+	return nil, nil
+}
+
+// isOutOfReach reports whether an error leaves it open what a savepoint's place holds.
+func isOutOfReach(err error) bool {
+	_, damaged := errors.AsType[*ref.DamageError](err)
+	return err != nil && !damaged && !errors.Is(err, ErrNoState) && !errors.Is(err, ref.ErrNewerFormat)
 }
 
 // Importing returns the savepoint that the lineage began from, while the location has no copy of it yet.

@@ -1,22 +1,30 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 
+	"github.com/cairn-state/cairn/internal/store/chain"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/storage"
 )
 
+// maxHeadRaces bounds how often an opener starts over because a live owner moved on.
+const maxHeadRaces = 1000
+
 // opening is a location that has been taken over, or is about to be.
 type opening struct {
+	// previous is the newest head. It is nil in a new location, and in one that has damage.
+	previous *Head
+	damage   *HeadDamage
+
 	head      Head
 	keyGroups int
-	// superseded names the head records below head.
-	superseded []string
 	// importing is the savepoint to copy from source, if there is one.
 	importing *Manifest
 	source    storage.Storage
@@ -25,42 +33,63 @@ type opening struct {
 // takeOver makes the caller the location's owner. Options that do not fit the
 // stored state are refused first, so that they never fence a running job.
 func takeOver(ctx context.Context, config Config) (*opening, error) {
+	reader := NewReader(config.Storage)
 	for range maxHeadRaces {
-		o, err := prepareOpening(ctx, config)
+		o, err := prepareOpening(ctx, config, reader)
 		if err != nil {
 			return nil, err
 		}
-		result := commitHead(ctx, config.Storage, &o.head)
+		claim, result := o.claim(ctx, config.Storage)
 		if result.outcome == headFenced {
 			continue // the former owner committed meanwhile, so there is a newer checkpoint to restore
 		}
 		if result.err != nil {
 			return nil, result.err
 		}
-		o.superseded = result.superseded
-		if err := checkConditionalCreate(ctx, config.Storage, &o.head); err != nil {
+		if err := checkConditionalCreate(ctx, config.Storage, *claim); err != nil {
 			return nil, err
+		}
+		// A damaged record stays for as long as it is the predecessor of the newest.
+		if claim.committed(result.link); claim != &o.head || o.damage != nil {
+			if err := o.commitAfter(ctx, config.Storage, result.link); err != nil {
+				return nil, err
+			}
 		}
 		return o, o.importSavepoint(ctx, config)
 	}
 	return nil, fmt.Errorf("%w: lost %d races for the head record of %s", ErrFenced, maxHeadRaces, config.Storage.Location())
 }
 
-func prepareOpening(ctx context.Context, config Config) (*opening, error) {
-	previous, number, err := readNewestHead(ctx, config.Storage)
-	if errors.Is(err, ErrNoState) {
-		previous, number, err = inspectHeadless(ctx, config.Storage)
-	}
-	if _, damaged := errors.AsType[*ref.DamageError](err); err != nil && (!damaged || !config.Start.DiscardDamaged) {
+func prepareOpening(ctx context.Context, config Config, reader *Reader) (o *opening, err error) {
+	o = &opening{head: Head{Lineage: ref.Lineage(rand.Text()), NextCheckpoint: 1}}
+	switch o.previous, err = reader.Newest(ctx); {
+	case err == nil:
+		o.head = *o.previous
+		o.head.follow(o.previous.Link)
+	case errors.Is(err, ErrNoState):
+		if err := refuseSavepoint(ctx, config.Storage); err != nil {
+			return nil, err
+		}
+		o.head.follow(chain.Link{})
+	case config.Start.DiscardDamaged && errors.As(err, &o.damage):
+		if config.Start.Checkpoint != nil {
+			o.head = *o.damage.Salvaged
+		}
+		o.head.follow(o.damage.end)
+	default:
 		return nil, err
 	}
-	o := &opening{head: Head{Lineage: ref.Lineage(rand.Text()), NextCheckpoint: 1}}
-	if previous != nil {
-		o.head = *previous
-	}
-	o.head.Number, o.head.Epoch, o.head.Token = number+1, ref.Epoch(number+1), rand.Text()
-	if err := config.Start.apply(ctx, &o.head); err != nil {
+	o.head.Epoch, o.head.Token = ref.Epoch(o.head.Number), rand.Text()
+
+	whole := o.head.hasWholeShelf()
+	if err := config.applyStart(ctx, &o.head, o.damage != nil); err != nil {
 		return nil, err
+	}
+	if !whole {
+		for _, damage := range o.head.Damaged {
+			config.Logger.Warn("a damaged record is given up, with the checkpoint in it", "error", damage)
+		}
+		o.head.reshelve()
 	}
 	restored := o.head.Latest()
 	if origin, importing := o.head.Importing(); importing {
@@ -73,50 +102,71 @@ func prepareOpening(ctx context.Context, config Config) (*opening, error) {
 	return o, err
 }
 
-// inspectHeadless tells a new location from a savepoint, and from one that has
-// lost its head. For the last it returns a number that no epoch there has reached.
-func inspectHeadless(ctx context.Context, store storage.Storage) (*Head, uint64, error) {
-	if _, err := readRecord(ctx, store, SavepointManifest); err == nil {
-		return nil, 0, fmt.Errorf("%s holds a savepoint; give it as Start.Savepoint, and the job a location of its own", store.Location())
-	} else if !errors.Is(err, storage.ErrNotFound) {
-		return nil, 0, err
+func refuseSavepoint(ctx context.Context, store storage.Storage) error {
+	_, err := objects.ReadRange(ctx, store, SavepointManifest, 0, 1)
+	if err == nil {
+		return fmt.Errorf("%s holds a savepoint; give it as Start.Savepoint, and the job a location of its own", store.Location())
+	} else if errors.Is(err, storage.ErrNotFound) {
+		return nil
 	}
-	entries, err := store.List(ctx, registry.Prefix)
-	if err != nil {
-		return nil, 0, fmt.Errorf("list %s: %w", store.Location(), err)
-	}
-	var highest ref.Epoch
-	for _, entry := range entries {
-		if writer, ours := registry.Writer(entry.Name); ours {
-			highest = max(highest, writer.Epoch)
-		}
-	}
-	if highest == 0 {
-		return nil, 0, nil
-	}
-	// Another opener may have come and begun to write since the heads were listed.
-	if head, number, err := readNewestHead(ctx, store); !errors.Is(err, ErrNoState) {
-		return head, number, err
-	}
-	return nil, uint64(highest), &ref.DamageError{Object: HeadPrefix, Err: fmt.Errorf("%s holds data but no head record", store.Location())}
+	return err
 }
 
-// checkConditionalCreate refuses a store on which fencing would not work.
-func checkConditionalCreate(ctx context.Context, store storage.Storage, head *Head) error {
-	record, err := headFormat.Encode(head)
+// claim commits the record that fences the former owner, which is o.head if it can be.
+func (o *opening) claim(ctx context.Context, store storage.Storage) (*Head, headResult) {
+	records, claim := Chain(store), &o.head
+	if o.previous != nil && !o.previous.isVersion1() {
+		// Until the former owner is fenced, the shelf is its own, and may yet get other checkpoints.
+		if o.head.needsShelving() {
+			claim = new(*o.previous)
+			claim.follow(o.previous.Link)
+			claim.Epoch, claim.Token = o.head.Epoch, o.head.Token
+		}
+		return claim, commitHead(ctx, store, claim)
+	}
+
+	var err error
+	if o.previous != nil {
+		err = records.BarFirstRelease(ctx)
+	} else if o.damage != nil && o.damage.lost {
+		err = records.Resume(ctx, o.damage.end.Number)
+	}
+	if err != nil {
+		return nil, failedCommit(err)
+	}
+	result := commitHead(ctx, store, claim)
+	if result.outcome == headCommitted {
+		if err := records.CheckListed(ctx, claim.Number); err != nil {
+			return nil, failedCommit(err)
+		}
+	}
+	return claim, result
+}
+
+// commitAfter commits o.head as a further record of the owner's.
+func (o *opening) commitAfter(ctx context.Context, store storage.Storage, link chain.Link) error {
+	o.head.follow(link)
+	result := commitHead(ctx, store, &o.head)
+	o.head.committed(result.link)
+	return result.err
+}
+
+// checkConditionalCreate refuses a store on which fencing would not work. If it
+// overwrites the committed head, it does so with a record that means the same.
+func checkConditionalCreate(ctx context.Context, store storage.Storage, head Head) error {
+	head.Try++
+	record, err := head.encode()
 	if err != nil {
 		return err
 	}
-	if err = createRecord(ctx, store, head.Name(), record); errors.Is(err, storage.ErrExists) {
+	if err = objects.CreateRecord(ctx, store, head.Name(), record); errors.Is(err, storage.ErrExists) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	// The name is also free again if a successor has deleted the record already.
-	if newest, _, err := readNewestHead(ctx, store); err != nil {
-		return err
-	} else if newest.Token != head.Token {
-		return fencedAt(store, newest.Number).err
+	if newest, err := Chain(store).Newest(ctx, head.Number); err != nil || newest.Number != head.Number {
+		return cmp.Or(err, fmt.Errorf("%w: it wrote %s in %s", ErrFenced, chain.Name(newest.Number), store.Location()))
 	}
 	return fmt.Errorf("%s overwrote an existing object (an S3 server must honour If-None-Match), so it cannot keep two owners apart: %w",
 		store.Location(), errors.ErrUnsupported)
@@ -137,8 +187,5 @@ func (o *opening) importSavepoint(ctx context.Context, config Config) error {
 	manifest.ID, manifest.Lineage, manifest.SavepointID = o.head.NextCheckpoint, o.head.Lineage, ""
 	// The copy may turn out not to restore, so it pushes no checkpoint out. The job's first one does.
 	o.head = o.head.with(manifest, len(o.head.Checkpoints)+1)
-	o.head.Number++
-	result := commitHead(ctx, config.Storage, &o.head)
-	o.superseded = result.superseded
-	return result.err
+	return o.commitAfter(ctx, config.Storage, o.head.Link)
 }

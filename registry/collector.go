@@ -20,6 +20,8 @@ type Collector struct {
 	// These run side by side, so that no savepoint's destination holds up the location's deletes.
 	collecting, purging *chore
 	purges              purges
+	// also is the rest of each round, if there is more.
+	also func(ctx context.Context, sweep bool) error
 	// sweepWanted is set until a sweep has succeeded.
 	sweepWanted atomic.Bool
 	// batchLimit, unless 0, bounds the names in one delete. Without it, a backlog
@@ -36,6 +38,10 @@ func NewCollector(store storage.Storage, registry *Registry, lock sync.Locker) *
 	c.collecting, c.purging = newChore(c.collect), newChore(c.purges.run)
 	return c
 }
+
+// Also adds to each round the deletes that a Registry cannot plan: those of head records,
+// which must go in order. sweep says that the round lists the location. Call it before Run.
+func (c *Collector) Also(do func(ctx context.Context, sweep bool) error) { c.also = do }
 
 // Run collects until ctx ends: at once, whenever it is woken, and each minute,
 // since a former owner may upload late. Failures are retried with back-off.
@@ -75,12 +81,18 @@ func (c *Collector) Err() error { return errors.Join(c.collecting.err.Load(), c.
 
 func (c *Collector) collect(ctx context.Context) error {
 	var err error
-	if c.sweepWanted.Swap(false) {
-		if err = c.list(ctx); err != nil {
-			c.sweepWanted.Store(true)
-		}
+	sweep := c.sweepWanted.Swap(false)
+	if sweep {
+		err = c.list(ctx)
 	}
-	if err = errors.Join(err, c.deleteGarbage(ctx)); err != nil {
+	deleteErr := c.deleteGarbage(ctx)
+	if c.also != nil && ctx.Err() == nil {
+		err = cmp.Or(err, c.also(ctx, sweep))
+	}
+	if sweep && err != nil {
+		c.sweepWanted.Store(true)
+	}
+	if err = errors.Join(err, deleteErr); err != nil {
 		return fmt.Errorf("delete unneeded objects: %w", err)
 	}
 	return nil

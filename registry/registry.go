@@ -147,9 +147,9 @@ func (r *Registry) Abandon(id ref.CheckpointID) (prefix string, ok bool) {
 	return prefix, ok
 }
 
-// Supersede marks head records as garbage. The caller has checked that its own is the highest.
-func (r *Registry) Supersede(heads ...string) {
-	for _, name := range heads {
+// Supersede marks as garbage the records that a committed head has replaced.
+func (r *Registry) Supersede(records ...string) {
+	for _, name := range records {
 		r.garbage[name] = true
 	}
 }

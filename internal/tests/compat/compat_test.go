@@ -110,10 +110,10 @@ func TestWhatEveryReleaseWroteRestores(t *testing.T) {
 	}
 }
 
-// newer returns data as a later release might write it: with the next version, and sound checksums.
+// newer returns data as a later release might write it: with a later version, and sound checksums.
 func newer(data []byte) []byte {
 	data = bytes.Clone(data)
-	binary.BigEndian.PutUint16(data[8:], binary.BigEndian.Uint16(data[8:])+1)
+	binary.BigEndian.PutUint16(data[8:], 99)
 	if string(data[:8]) == "CAIRNSEG" {
 		binary.BigEndian.PutUint32(data[14:], uint32(xxh3.Hash(data[:14])))
 	} else {
@@ -122,7 +122,7 @@ func newer(data []byte) []byte {
 	return data
 }
 
-// upgrade gives everything with that magic number the next version, and keeps the manifest true to it.
+// upgrade gives everything with that magic number a later version, and keeps the manifest true to it.
 func (o objects) upgrade(t *testing.T, magic string) {
 	replace := func(object *ref.Object) {
 		if bytes.HasPrefix(o[object.Name], []byte(magic)) {
@@ -180,7 +180,7 @@ func TestANewerFormatIsRefusedClearly(t *testing.T) {
 				}
 				for who, err := range refusals {
 					_, damaged := errors.AsType[*cairn.DamageError](err)
-					if !errors.Is(err, cairn.ErrNewerFormat) || damaged || !strings.Contains(err.Error(), "version 2") || !strings.Contains(err.Error(), "upgrade Cairn") {
+					if !errors.Is(err, cairn.ErrNewerFormat) || damaged || !strings.Contains(err.Error(), "version 99") || !strings.Contains(err.Error(), "upgrade Cairn") {
 						t.Errorf("%s gives %v", who, err)
 					}
 				}

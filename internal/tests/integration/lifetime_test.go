@@ -300,13 +300,14 @@ func TestAnOpenerThatLosesARaceRestoresTheNewerCheckpoint(t *testing.T) {
 	})
 }
 
-func TestAnOvertakenOpenerThatCannotListDoesNotBlameTheServer(t *testing.T) {
+func TestAnOvertakenOpenerThatCannotReadDoesNotBlameTheServer(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		creates := 0
 		s.SetHook(func(_ context.Context, call faultstore.Call) error {
 			if call.Is(faultstore.Create, checkpoint.HeadPrefix) {
 				// The second create is the probe, whose name a successor frees by deleting the first.
 				if creates++; creates == 2 {
+					ok(t, s.rival().open().Close())
 					ok(t, s.rival().open().Close())
 				}
 			} else if creates == 2 {
@@ -409,7 +410,7 @@ func TestRetentionKeepsTheNewestCheckpoints(t *testing.T) {
 	})
 }
 
-func TestASmallCheckpointCostsTwoWritesAndOneListing(t *testing.T) {
+func TestASmallCheckpointCostsTwoWritesAndOneRead(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		store := s.open()
 		store.commit("a=1")
@@ -429,7 +430,7 @@ func TestASmallCheckpointCostsTwoWritesAndOneListing(t *testing.T) {
 			got = append(got, call)
 		}
 		// The old head goes in the background.
-		if want := []string{"create data", "create heads", "list heads", "delete heads"}; !slices.Equal(got, want) {
+		if want := []string{"create data", "create heads", "read heads", "delete heads"}; !slices.Equal(got, want) {
 			t.Fatalf("the requests were %q, want %q", got, want)
 		}
 	})

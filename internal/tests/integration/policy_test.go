@@ -75,7 +75,7 @@ func TestEachKindOfFailureCountsOncePerCheckpoint(t *testing.T) {
 		},
 		checkpoint.TimedOut: func(c *cluster) *cairn.Pending { return c.trigger() },
 		checkpoint.CommitFailed: func(c *cluster) *cairn.Pending {
-			c.Fail(faultstore.List, checkpoint.HeadPrefix)
+			c.Fail(faultstore.Read, checkpoint.HeadPrefix)
 			return c.begin()
 		},
 	} {

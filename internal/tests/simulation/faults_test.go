@@ -86,6 +86,15 @@ func (p *process) storageCall(ctx context.Context, location string, call faultst
 	return faultstore.ErrInjected
 }
 
+// midListing lets some listings last for as long as several checkpoints do.
+func (p *process) midListing(ctx context.Context) error {
+	if p.weather.Load().storage == 0 || !p.faults.percent(50) {
+		return nil
+	}
+	p.note("storage: slow listing")
+	return sleep(ctx, p.faults.upTo(5*time.Second))
+}
+
 // diskCall makes syncs take time, so that the power can fail in the middle of a create.
 func (p *process) diskCall(op errorfs.Op) error {
 	if op.Kind == errorfs.OpFileSync {

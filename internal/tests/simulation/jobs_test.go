@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,7 +16,7 @@ import (
 
 var jobEvents = []string{
 	"job on lsm", "job on memory",
-	"storage: error", "storage: lost reply", "storage: delay", "storage: stall that ignores its context",
+	"storage: error", "storage: lost reply", "storage: delay", "storage: slow listing", "storage: stall that ignores its context",
 	"storage: create that lands late", "storage: delete that lands late", "disk: error", "power loss", "power loss during a sync",
 	"notice lost", "notice late", "notice repeated", "notice reordered", "trigger lost", "trigger late", "trigger repeated",
 	"report lost", "report late", "report repeated", "report reordered", "report of an ended attempt refused",
@@ -144,7 +145,9 @@ func (w *world) leftovers(old []storage.Entry) error {
 	for _, entry := range now {
 		// A finished attempt reports no more releases, so it keeps what it had.
 		writer, _ := registry.Writer(entry.Name)
-		if _, finished := w.finishers.Load(writer); !finished && !needed[entry.Name] && slices.Contains(old, entry) {
+		_, finished := w.finishers.Load(writer)
+		// The check of the location at rest covers the marks, some of which stay for good.
+		if !finished && !needed[entry.Name] && !strings.HasPrefix(entry.Name, "marks/") && slices.Contains(old, entry) {
 			err = errors.Join(err, fmt.Errorf("%s is leaked", entry.Name))
 		}
 	}

@@ -150,6 +150,24 @@ func (p *process) receive(report cairn.Report) {
 	}
 }
 
+// watchHeads reads the location as a tool does, whose listings are slow. It must find a head, and never go back.
+func (p *process) watchHeads() {
+	location := p.access.site.inspect(stateLocation)
+	for seen := uint64(0); p.stormy.Load() && !p.dead.Load() && !p.ended.Load(); time.Sleep(5 * time.Second) {
+		switch head, err := checkpoint.ReadHead(p.ctx, slowListings{location, location, p.midListing}); {
+		case p.ctx.Err() != nil:
+			return
+		case err != nil:
+			p.t.Errorf("a reader beside %s: %v", p.name, err)
+			return
+		case head.Number < seen:
+			p.t.Errorf("a reader beside %s has gone back from head %d to %d", p.name, seen, head.Number)
+		default:
+			seen = head.Number
+		}
+	}
+}
+
 func (p *process) work() error {
 	p.regions = []*region{{ids: append(p.tasksOf(readOperator), p.tasksOf(applyOperator)...)}}
 	for _, id := range p.tasksOf(copyOperator) {
@@ -158,6 +176,7 @@ func (p *process) work() error {
 	if err := p.restore(slices.Concat(keyedPartitionList, copiedPartitionList), p.regions...); err != nil {
 		return errors.Join(err, p.job.Err())
 	}
+	p.background.Go(p.watchHeads)
 	for {
 		if err := errors.Join(sleep(p.ctx, tick), p.job.Err()); err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -101,6 +102,8 @@ type access struct {
 	// onCall and onDisk, if not nil, decide each call to a store, and each of a directory store's calls to the disk.
 	onCall func(ctx context.Context, location string, call faultstore.Call) error
 	onDisk func(errorfs.Op) error
+	// midListing, if not nil, runs between a listing's look at the names and its look at the objects.
+	midListing func(ctx context.Context) error
 }
 
 func (a *access) alive() error {
@@ -134,7 +137,29 @@ func (a *access) open(_ context.Context, location string) (storage.Storage, erro
 		}
 		return err
 	})
+	if a.midListing != nil {
+		return slowListings{store, inner, a.midListing}, nil
+	}
 	return store, nil
+}
+
+// slowListings lists as MinIO does, and so misses what is created or deleted meanwhile.
+type slowListings struct {
+	storage.Storage
+	direct storage.Storage
+	midway func(ctx context.Context) error
+}
+
+func (s slowListings) List(ctx context.Context, prefix string) ([]storage.Entry, error) {
+	before, err := s.Storage.List(ctx, prefix)
+	if err == nil {
+		err = s.midway(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	after, err := s.direct.List(ctx, prefix)
+	return slices.DeleteFunc(after, func(entry storage.Entry) bool { return !slices.Contains(before, entry) }), err
 }
 
 // options completes the options of a process that asks for a lineage.

@@ -113,7 +113,7 @@ func (w *world) launch() {
 			w.note(map[bool]string{true: "scale out", false: "scale in"}[change > 0])
 		}
 	}
-	p.access = &access{site: w.site, onCall: p.storageCall, onDisk: p.diskCall}
+	p.access = &access{site: w.site, onCall: p.storageCall, midListing: p.midListing, onDisk: p.diskCall}
 	p.ctx, p.cancel = context.WithCancel(w.t.Context())
 	w.processes = append(w.processes, p)
 	w.log(p.name, "starts with", p.parallelism)

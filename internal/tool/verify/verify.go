@@ -91,16 +91,15 @@ func (r *Report) checkSavepoint(ctx context.Context, store storage.Storage, entr
 	r.Checked = []ref.CheckpointID{manifest.ID}
 	r.Leaked = slices.DeleteFunc(entries, func(e storage.Entry) bool {
 		_, needed := named[e.Name]
-		return needed || e.Name == checkpoint.SavepointManifest || isNested(e, "")
+		return needed || e.Name == checkpoint.SavepointManifest || isNested(e)
 	})
 	return r.read(ctx, store, []*checkpoint.Manifest{manifest}, options)
 }
 
 func (r *Report) checkLocation(ctx context.Context, store storage.Storage, entries []storage.Entry, options Options) error {
-	head, err := checkpoint.ReadHead(ctx, store)
-	if errors.Is(err, checkpoint.ErrNoState) && slices.ContainsFunc(entries, isData) {
-		return &ref.DamageError{Object: checkpoint.HeadPrefix, Err: errors.New("there is data but no head record")}
-	} else if errors.Is(err, checkpoint.ErrNoState) && slices.ContainsFunc(entries, isSavepointFile) {
+	reader := checkpoint.NewReader(store)
+	head, err := reader.NewestOrSalvaged(ctx)
+	if errors.Is(err, checkpoint.ErrNoState) && slices.ContainsFunc(entries, isSavepointFile) {
 		return &ref.DamageError{Object: checkpoint.SavepointManifest, Err: errors.New("it is missing: the savepoint has lost it, or is unfinished")}
 	} else if err != nil {
 		return err
@@ -110,7 +109,7 @@ func (r *Report) checkLocation(ctx context.Context, store storage.Storage, entri
 		return err
 	}
 	// The owner deletes what retention drops, so only what it still retains can be damaged.
-	later, err := checkpoint.ReadHead(ctx, store)
+	later, err := reader.NewestOrSalvaged(ctx)
 	if err != nil {
 		return err
 	}
@@ -127,6 +126,13 @@ func (r *Report) checkLocation(ctx context.Context, store storage.Storage, entri
 		} else {
 			r.Checked = append(r.Checked, manifest.ID)
 		}
+	}
+	if r.Damaged = append(r.Damaged, head.Damaged...); len(head.Damaged) > 0 {
+		return nil // what the damaged records need is unknown, so nothing can be called a leak
+	}
+	damaged, err := checkpoint.Chain(store).Check(ctx, head.Number)
+	if r.Damaged = append(r.Damaged, damaged...); err != nil {
+		return err
 	}
 	r.Leaked, err = leaks(ctx, store, head, named, options.Idle)
 	return err
@@ -146,10 +152,8 @@ func leaks(ctx context.Context, store storage.Storage, head *checkpoint.Head, na
 	if !idle {
 		return entries, nil
 	}
-	heads, err := store.List(ctx, checkpoint.HeadPrefix)
-	return append(entries, slices.DeleteFunc(heads, func(e storage.Entry) bool {
-		return e.Name == head.Name() || isNested(e, checkpoint.HeadPrefix)
-	})...), err
+	records, err := head.Leftovers(ctx, store, head.Number-1)
+	return append(entries, records...), err
 }
 
 func (r *Report) read(ctx context.Context, store storage.Storage, manifests []*checkpoint.Manifest, options Options) error {
@@ -200,14 +204,7 @@ func objectsOf(manifests ...*checkpoint.Manifest) map[string]ref.Object {
 	return named
 }
 
-func isData(entry storage.Entry) bool {
-	_, ours := registry.Writer(entry.Name)
-	return ours
-}
-
-// isNested reports whether an entry is in a directory below prefix, and so is someone else's.
-func isNested(entry storage.Entry, prefix string) bool {
-	return strings.Contains(strings.TrimPrefix(entry.Name, prefix), "/")
-}
+// isNested reports whether an entry is in a directory below a savepoint, and so is someone else's.
+func isNested(entry storage.Entry) bool { return strings.Contains(entry.Name, "/") }
 
 func isSavepointFile(entry storage.Entry) bool { return savepointFile.MatchString(entry.Name) }

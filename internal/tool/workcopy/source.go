@@ -14,14 +14,15 @@ import (
 const maxAttempts = 10
 
 // OpenSource returns the head of a job's location. For a savepoint it returns a head
-// that retains nothing else; its manifest has a SavepointID.
+// that retains nothing else; its manifest has a SavepointID. If the newest head record is
+// damaged, it returns what can be salvaged, and Damaged says why there is no Latest.
 func OpenSource(ctx context.Context, store storage.Storage) (*checkpoint.Head, error) {
 	if store == nil {
 		return nil, errors.New("there is no location to read")
 	}
 	manifest, err := checkpoint.ReadSavepoint(ctx, store)
 	if errors.Is(err, checkpoint.ErrNoState) {
-		return checkpoint.ReadHead(ctx, store)
+		return checkpoint.NewReader(store).NewestOrSalvaged(ctx)
 	} else if err != nil {
 		return nil, err
 	}
@@ -46,12 +47,12 @@ func ReadSource(ctx context.Context, store storage.Storage, id *ref.CheckpointID
 		if manifest.SavepointID != "" || !damaged && !errors.Is(failure, storage.ErrNotFound) {
 			return failure
 		}
-		if head, err = checkpoint.ReadHead(ctx, store); err != nil {
+		if head, err = checkpoint.NewReader(store).NewestOrSalvaged(ctx); err != nil {
 			// Without the head, the failure must not pass for damage.
 			return fmt.Errorf("cannot tell whether checkpoint %d has expired (%s): %w", manifest.ID, failure.Error(), err)
 		}
 		_, expired := head.Find(manifest.ID)
-		if expired == nil || damaged && needs(head, damage.Object) {
+		if !errors.Is(expired, checkpoint.ErrExpired) || damaged && needs(head, damage.Object) {
 			return failure
 		}
 		if id != nil || attempt == maxAttempts {
@@ -66,6 +67,9 @@ func choose(head *checkpoint.Head, id *ref.CheckpointID) (*checkpoint.Manifest, 
 	}
 	if latest := head.Latest(); latest != nil {
 		return latest, nil
+	}
+	if head.IsSalvaged() {
+		return nil, fmt.Errorf("%w; the checkpoints %v can still be read by their IDs", head.Damaged[0], head.Retained())
 	}
 	if origin, importing := head.Importing(); importing {
 		return nil, fmt.Errorf("%w yet: the job is starting from the savepoint at %s", checkpoint.ErrNoState, origin.SavepointLocation)

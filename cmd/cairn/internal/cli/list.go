@@ -16,6 +16,8 @@ type listing struct {
 	// Latest is what a restore would use. It is nil until the present lineage has a checkpoint.
 	Latest      *ref.CheckpointID  `json:"latest"`
 	Checkpoints []*checkpointFacts `json:"checkpoints"`
+	// Damaged has the records that cannot be read. Their checkpoints are not listed.
+	Damaged []damagedObject `json:"damaged,omitempty"`
 }
 
 func (a *app) listCommand() *cobra.Command {
@@ -23,7 +25,8 @@ func (a *app) listCommand() *cobra.Command {
 	command := newCommand(cobra.Command{
 		Use:   "list LOCATION",
 		Short: "List the retained checkpoints of a location, or a savepoint",
-		Long: `List the retained checkpoints of a location, or a savepoint. It reads one small record.
+		Long: `List the retained checkpoints of a location, or a savepoint. It reads only their manifests.
+If one is damaged, it lists the others, names the damage and exits with status 1.
 
 Checkpoints share most of their objects, so their sizes do not add up.
 BASE AGE is how old the oldest base was at the cut; LOG is what a restore replays.`,
@@ -47,7 +50,11 @@ BASE AGE is how old the oldest base was at the cut; LOG is what a restore replay
 		if latest := head.Latest(); latest != nil {
 			result.Latest = &latest.ID
 		}
-		return report(a, asJSON, result, printListing)
+		result.Damaged = describeDamage(head.Damaged)
+		if err := report(a, asJSON, result, printListing); err != nil || len(result.Damaged) == 0 {
+			return err
+		}
+		return errReported
 	})
 	jsonFlag(command, &asJSON)
 	return command
@@ -60,7 +67,12 @@ func printListing(w io.Writer, l listing) {
 	for _, c := range l.Checkpoints {
 		fmt.Fprintf(w, "%d\t%s\t%s\t%d\t%s\n", c.ID, c.Kind, showTime(c.Time), len(c.Operators), showStored(c.storedFacts))
 	}
-	if l.Latest == nil {
+	printDamage(w, l.Damaged)
+	switch {
+	case l.Latest != nil:
+	case len(l.Damaged) > 0 && len(l.Checkpoints) > 0:
+		fmt.Fprintln(w, "To start from one of these, set Start.Checkpoint and Start.DiscardDamaged, or run cairn savepoint --checkpoint ID.")
+	case len(l.Damaged) == 0:
 		fmt.Fprintln(w, "The job has not completed a checkpoint since it was started.")
 	}
 }

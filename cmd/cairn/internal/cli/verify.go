@@ -87,10 +87,7 @@ func newVerdict(location string, found verify.Report, restored *ref.CheckpointID
 	v := verdict{
 		Location: location, Restored: restored, Objects: found.Objects, Bytes: found.Bytes,
 		Checked: append([]ref.CheckpointID{}, found.Checked...), Expired: append([]ref.CheckpointID{}, found.Expired...),
-		Damaged: []damagedObject{}, Leaked: []leakedObject{},
-	}
-	for _, damage := range found.Damaged {
-		v.Damaged = append(v.Damaged, damagedObject{Name: damage.Object, Cause: damage.Err.Error()})
+		Damaged: describeDamage(found.Damaged), Leaked: []leakedObject{},
 	}
 	for _, entry := range found.Leaked {
 		v.Leaked = append(v.Leaked, leakedObject{Name: entry.Name, Bytes: entry.Size})
@@ -98,10 +95,22 @@ func newVerdict(location string, found verify.Report, restored *ref.CheckpointID
 	return v
 }
 
-func printVerdict(w io.Writer, v verdict) {
-	for _, object := range v.Damaged {
+func describeDamage(damaged []*ref.DamageError) []damagedObject {
+	described := make([]damagedObject, len(damaged))
+	for i, damage := range damaged {
+		described[i] = damagedObject{Name: damage.Object, Cause: damage.Err.Error()}
+	}
+	return described
+}
+
+func printDamage(w io.Writer, damaged []damagedObject) {
+	for _, object := range damaged {
 		fmt.Fprintf(w, "damaged\t%s\t%q\n", showName(object.Name), object.Cause)
 	}
+}
+
+func printVerdict(w io.Writer, v verdict) {
+	printDamage(w, v.Damaged)
 	for _, object := range v.Leaked {
 		fmt.Fprintf(w, "leaked\t%s\t%s\n", showName(object.Name), showSize(object.Bytes))
 	}
