@@ -53,6 +53,10 @@ func (p *process) storageCall(ctx context.Context, location string, call faultst
 		p.log(p.name, call.Op, location, call.Name, err)
 		return err
 	}
+	// Each name of a batch is a call here. At the usual latency, the last sweep would outlast Close.
+	if call.Op == faultstore.Delete && p.steady.Load() {
+		return do()
+	}
 	if err := sleep(ctx, p.faults.upTo(usualLatency)); err != nil {
 		return err
 	}
