@@ -3,6 +3,7 @@ package cairn
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/cairn-state/cairn/ref"
 )
@@ -19,6 +20,9 @@ func (s *Store) Receive(command Command) {
 	case command.Trigger != nil:
 		s.learnCompleted(command.Trigger.Completed)
 		s.mu.Lock()
+		if len(s.triggers) == 0 {
+			s.triggeredAt = time.Now()
+		}
 		s.triggers = append(s.triggers[max(0, len(s.triggers)-maxWaitingTriggers+1):], *command.Trigger)
 		s.mu.Unlock()
 		s.due.Raise()

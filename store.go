@@ -57,6 +57,8 @@ type Store struct {
 
 	mu       sync.Mutex
 	triggers []Trigger
+	// triggeredAt is when the first of the waiting triggers came.
+	triggeredAt time.Time
 	// inFlight has the cuts that have not been reported yet.
 	inFlight map[CheckpointID]*cut
 	hooks    []Hooks

@@ -198,6 +198,12 @@ type cursor struct {
 	last []byte
 }
 
+func (c *cursor) Seek(key []byte) {
+	if group := statebackend.GroupOf(key); group >= c.backend.config.Groups.Start {
+		c.group, c.last = group, append(c.last[:0], key...)
+	}
+}
+
 func (c *cursor) Next(visit statebackend.Visitor) (done bool, err error) {
 	b, s := c.backend, &c.backend.scratch
 	if err := b.usable(); err != nil {

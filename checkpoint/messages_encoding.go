@@ -11,10 +11,10 @@ type (
 )
 
 var (
-	assignmentFormat = wire.Format[assignmentBody]{Magic: "CAIRNASG", Version: 1}
+	assignmentFormat = wire.Format[assignmentBody]{Magic: "CAIRNASG", Version: 2}
 	triggerFormat    = wire.Format[triggerBody]{Magic: "CAIRNTRG", Version: 1}
 	commandFormat    = wire.Format[commandBody]{Magic: "CAIRNCMD", Version: 1}
-	reportFormat     = wire.Format[reportBody]{Magic: "CAIRNREP", Version: 1}
+	reportFormat     = wire.Format[reportBody]{Magic: "CAIRNREP", Version: 2}
 )
 
 // MarshalBinary encodes the message with a version and a checksum.

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
@@ -62,24 +63,24 @@ func distribute(stored OperatorState, keyGroups, parallelism int) ([]TaskState, 
 	return plan, distributeLists(stored, plan)
 }
 
-// inherit takes the keyed state of groups from the old tasks that owned them.
+// inherit takes the keyed state and the times of groups from the old tasks that owned them.
 // Ranges only narrow, so keys that a part holds for other tasks never come back.
 func (t *TaskState) inherit(old []TaskState, keyGroups int, groups ref.Range) {
+	var cohorts []ref.Cohort
 	last := statebackend.TaskOf(groups.End-1, keyGroups, len(old))
 	for i := statebackend.TaskOf(groups.Start, keyGroups, len(old)); i <= last; i++ {
-		parts := old[i].Parts
+		parts, owned := old[i].Parts, statebackend.GroupsOf(i, keyGroups, len(old))
 		if len(parts) == 0 {
-			parts = []ref.Part{{Groups: statebackend.GroupsOf(i, keyGroups, len(old))}}
+			parts = []ref.Part{{Groups: owned}}
 		}
 		for _, part := range parts {
 			if part.Groups = part.Groups.Intersect(groups); part.Groups.Len() > 0 {
 				t.Parts = append(t.Parts, part)
 			}
 		}
-		if mark := old[i].Unkeyed.Watermark; mark != nil && (t.Unkeyed.Watermark == nil || *mark > *t.Unkeyed.Watermark) {
-			t.Unkeyed.Watermark = mark
-		}
+		cohorts = append(cohorts, cohort.Of(old[i].Unkeyed, owned.Intersect(groups))...)
 	}
+	cohort.Set(&t.Unkeyed, cohorts)
 	if !slices.ContainsFunc(t.Parts, func(p ref.Part) bool { return p.Base != nil || len(p.Log) > 0 }) {
 		t.Parts = nil
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"strings"
 
+	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -56,7 +57,7 @@ func (t TaskState) validate(groups ref.Range) error {
 			return fmt.Errorf("the operator state %q has the unknown mode %d", list.Name, list.Mode)
 		}
 	}
-	return nil
+	return cohort.Check(t.Unkeyed.Cohorts, groups)
 }
 
 func validatePart(part ref.Part) error {

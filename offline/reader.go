@@ -66,7 +66,7 @@ func (r *Reader) Info() Info {
 // kinds and codecs that the job gave them. To list timers, advance them.
 //
 // A split or union list has the elements of all tasks, so read the cells of several
-// tasks as a split list. A broadcast map is the first task's, and the watermark the lowest.
+// tasks as a split list. A broadcast map is the first task's. Each key keeps its watermark.
 func (r *Reader) Operator(ctx context.Context, name string) (state.Handle, error) {
 	operator := r.copy.Operator(name)
 	if operator == nil {
@@ -88,7 +88,7 @@ func (r *Reader) Save(ctx context.Context, destination storage.Storage) error {
 func (r *Reader) Close() error { return r.copy.Close() }
 
 func handleOf(ctx context.Context, operator *workcopy.Operator, clock func() time.Time) (state.Handle, error) {
-	s, err := operator.Space(ctx, clock)
+	s, err := operator.Typed(ctx, clock)
 	if err != nil {
 		return nil, err
 	}

@@ -26,10 +26,47 @@ type Unkeyed struct {
 	Catalog []byte `cbor:"1,keyasint,omitempty"`
 	// Lists is the operator state, sorted by name.
 	Lists []List `cbor:"2,keyasint,omitempty"`
-	// Watermark is nil until event time has been advanced.
-	// A rescaled task gets the highest of those whose key groups it takes over.
+	// Watermark is the highest of any key group, or nil until event time has been advanced.
 	Watermark *int64 `cbor:"3,keyasint,omitempty"`
 	// Sequence is above the number of every list element so far.
 	// A rescaled task gets the highest of its operator.
 	Sequence uint64 `cbor:"4,keyasint,omitempty"`
+	// Cohorts divide the task's key groups, in order. They are left out if they
+	// would say no more than that all groups are at Watermark.
+	Cohorts []Cohort `cbor:"5,keyasint,omitempty"`
+}
+
+// Cohort is how far time has got in a run of key groups. It goes wherever they
+// go, so a task has several after it has taken over from tasks that were not level.
+type Cohort struct {
+	Groups Range `cbor:"1,keyasint"`
+	// Watermark is nil until event time has been advanced.
+	Watermark *int64 `cbor:"2,keyasint,omitempty"`
+	// Target, if set, is above Watermark: timers were being fired up to it at the cut.
+	Target *int64 `cbor:"3,keyasint,omitempty"`
+	// States is sorted by name.
+	States []CohortState `cbor:"4,keyasint,omitempty"`
+}
+
+// CohortState is what a cohort knows of one set of event timers, or of one state with a TTL.
+type CohortState struct {
+	Name string `cbor:"1,keyasint"`
+	// Closed is the time through which the timers count as fired, ahead of the watermark.
+	Closed *int64 `cbor:"2,keyasint,omitempty"`
+	// Millis and EventTime are the TTL that the entries have been under.
+	Millis    int64 `cbor:"3,keyasint,omitempty"`
+	EventTime bool  `cbor:"4,keyasint,omitempty"`
+	// Since stands in for the timestamp of a value that has none by the TTL's clock.
+	Since *int64 `cbor:"5,keyasint,omitempty"`
+	// Pass is nil if nothing is known of the entries' ages.
+	Pass *Pass `cbor:"6,keyasint,omitempty"`
+}
+
+// Pass is the latest pass of the sweep that removes expired entries.
+type Pass struct {
+	Started int64 `cbor:"1,keyasint"`
+	// Oldest is the earliest last use among the entries that the pass has left.
+	Oldest int64 `cbor:"2,keyasint"`
+	// Next is the key, or the start of the key, after which it goes on. It is empty once the pass is done.
+	Next []byte `cbor:"3,keyasint,omitempty"`
 }

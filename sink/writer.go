@@ -134,6 +134,7 @@ func (w *Writer[R]) Add(result R) error {
 	}
 	rawstate.Of(w.store).Output().Uncut += size - w.openBytes
 	w.openBytes = size
+	rawstate.Of(w.store).NoteChange()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.machine.Add(encoded)

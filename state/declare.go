@@ -37,9 +37,10 @@ type Option interface {
 // list and each entry of a map by itself. An expired entry is never returned, and
 // a sweep frees its space even if nobody reads it.
 //
-// It may be added, changed or removed from one run to the next. The setting in
-// force applies to all entries that are still stored, and those written without
-// a TTL count as written when it was added.
+// It may be added, changed or removed from one run to the next. What has expired
+// stays expired: a declaration that lengthens or removes the TTL first passes over
+// the state to delete it. The new setting applies to all other entries, and those
+// written without a TTL count as written when it was added.
 type TTL struct {
 	// After is how long an entry lives after it was last written. It counts in
 	// whole milliseconds, and is at least one.
@@ -47,8 +48,9 @@ type TTL struct {
 	// RefreshOnRead makes a read start that time anew, as a write does.
 	// The Peek methods, and scans of all keys, never do.
 	RefreshOnRead bool
-	// EventTime measures time by the store's [Watermark], and not by its clock.
-	// Entries written before the first watermark count as written at it.
+	// EventTime measures time by the key's watermark, and not by the store's clock.
+	// An entry counts as written at the time given to [SetRecordTime], or at the
+	// watermark if that is later. With neither, it is the first watermark.
 	EventTime bool
 }
 
@@ -73,7 +75,7 @@ type Info struct {
 	// "processing-timers", "split-list" (a [Cell] too), "union-list" or "broadcast-map".
 	Kind string
 	// Declared is false for restored state that has not been declared in this run.
-	// Such state stays in every checkpoint, and does not expire, until it is dropped.
+	// Such state stays in every checkpoint, under its last TTL, until it is dropped.
 	Declared bool
 }
 
@@ -99,28 +101,6 @@ func Drop(store Handle, name string) error {
 		return named(name, errNoStore)
 	}
 	return named(name, s.Drop(name))
-}
-
-// Watermark returns the store's event time, or false if it has never been advanced.
-func Watermark(store Handle) (at int64, known bool) {
-	if s := rawOf(store); s != nil {
-		return s.Watermark()
-	}
-	return 0, false
-}
-
-// AdvanceWatermark raises the store's event time, for a task that has an
-// event-time [TTL] but no event timers, whose [Timers.Advance] does the same.
-//
-// The watermark never falls, and survives restores and rescaling. It is not raised
-// past a pending timer of any declared set of event timers, so that no state
-// expires before an earlier timer has read it.
-func AdvanceWatermark(store Handle, to int64) error {
-	s := rawOf(store)
-	if s == nil {
-		return errNoStore
-	}
-	return s.AdvanceWatermark(to)
 }
 
 // rawOf returns nil for a nil store, such as that of a failed Open.

@@ -111,7 +111,7 @@ func (s *keyed[K, V]) get(whole []byte, read rawstate.Read) (value V, found bool
 }
 
 func (s *keyed[K, V]) put(whole []byte, value V) error {
-	stored, err := s.values.encode(s.table.Stamp(), value)
+	stored, err := s.values.encode(s.table.Stamp(whole), value)
 	if err != nil {
 		return err
 	}

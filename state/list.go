@@ -31,7 +31,7 @@ func (l *List[K, V]) Append(key K, values ...V) error {
 	if err != nil {
 		return l.fail(err)
 	}
-	stored, err := l.values.encode(l.table.Stamp(), values[0])
+	stored, err := l.values.encode(l.table.Stamp(row), values[0])
 	if err == nil {
 		err = l.table.Append(row, stored)
 	}
@@ -46,7 +46,7 @@ func (l *List[K, V]) write(key K, values []V, replace bool) error {
 	if err != nil {
 		return l.fail(err)
 	}
-	all, err := l.values.encodeAll(l.table.Stamp(), values)
+	all, err := l.values.encodeAll(l.table.Stamp(row), values)
 	if err != nil {
 		return l.fail(err)
 	}

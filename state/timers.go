@@ -62,16 +62,38 @@ func (t *Timers[K]) Next() (at int64, pending bool, err error) {
 	return at, pending, named(t.queue.Name, err)
 }
 
+// Watermark returns the time through which this set's timers for key count as
+// fired, or false if there is none yet. A record for a window whose timer is at or
+// before it is late. It never falls, and no restart or rescale changes it.
+//
+// It is the watermark of the key, or the last timer of this set that an
+// [EndOfInput] has fired if that is later. For keys that the task has taken over
+// from a slower one, it is below the store's [Watermark].
+func (t *Timers[K]) Watermark(key K) (at int64, known bool, err error) {
+	var encoded []byte
+	if t.queue.WatermarksDiffer() {
+		encoded, _, err = t.keys.encode(key)
+	}
+	if err == nil {
+		at, known, err = t.queue.Watermark(encoded)
+	}
+	return at, known, named(t.queue.Name, err)
+}
+
 // Advance removes each timer up to and including the given time, earliest first,
 // and calls fire for it. Timers of one instant come in a fixed but arbitrary order.
 //
 // Fire may use any state, and may set and delete timers; one that it sets no later
-// than to fires within this call. If fire fails, its timer stays pending and
-// Advance returns an error that wraps the failure. What fire had changed is not undone.
-// A cut within fire fails, since it would hold neither the timer nor the rest of its work.
+// than to fires within this call. When Advance returns nil, all have fired.
+//
+// If fire fails or panics before it has changed anything, its timer stays pending.
+// If it has changed a state or added to a sink, the store is broken, so that no
+// checkpoint holds half of its work. A cut within fire fails for the same reason;
+// one may be taken between two timers (see [BetweenTimers]), so fire must finish
+// its own work and not leave it for after Advance.
 //
 // For event timers the watermark rises to each timer's time before it fires, and
-// at last to the given time, as by [AdvanceWatermark].
+// at last to the given time, as by [AdvanceWatermark]. But see [EndOfInput].
 func (t *Timers[K]) Advance(to int64, fire func(key K, at int64) error) error {
 	if fire == nil {
 		return named(t.queue.Name, errNoFunc)
@@ -83,4 +105,30 @@ func (t *Timers[K]) Advance(to int64, fire func(key K, at int64) error) error {
 		}
 		return fire(key, at)
 	}))
+}
+
+// BetweenTimers makes [Timers.Advance] call pause between any two timers, so that
+// a burst of them holds up neither checkpoints nor a shutdown. Pause should be
+// cheap. It may take a cut, and firing goes on when it returns nil. If it returns
+// an error, Advance stops with that error and with nothing half done; the next
+// Advance, in this run or after a restore, goes on from there (see [ResumeTime]).
+// An Advance within a callback or within pause does not call it. Nil turns pauses off.
+//
+// A standalone store starts with a pause that takes the checkpoints that have been
+// asked for, if Advance was called between records: right after RunDue, a cut, or a
+// write to the store's only cell or operator list, or in a store that has none.
+func BetweenTimers(store Handle, pause func() error) {
+	if s := rawOf(store); s != nil {
+		s.BetweenTimers(pause)
+	}
+}
+
+// NextEventTimer returns the time of the earliest timer in all declared sets of
+// event timers, or false if there is none.
+func NextEventTimer(store Handle) (at int64, pending bool, err error) {
+	s := rawOf(store)
+	if s == nil {
+		return 0, false, errNoStore
+	}
+	return s.NextEventTimer()
 }

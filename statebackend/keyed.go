@@ -56,4 +56,7 @@ type Keyed interface {
 type Cursor interface {
 	// Next visits further keys until the visitor declines or the pass is done.
 	Next(visit Visitor) (done bool, err error)
+	// Seek makes the pass go on after the given key of its state, which need not be
+	// present. It may be cut short anywhere from the end of its header.
+	Seek(key []byte)
 }

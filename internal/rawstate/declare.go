@@ -21,7 +21,11 @@ type entry struct {
 	// restored holds the elements of operator state until it is declared.
 	restored [][]byte
 
-	// A declared state has one of these.
+	// closed has, for each cohort, the time through which event timers count as
+	// fired because an input has ended. It is nil if there is none.
+	closed []mark
+
+	// A declared state has one of these. So has any state with a TTL.
 	table     *Table
 	queue     *Queue
 	list      *List
@@ -37,7 +41,7 @@ func (e *entry) Err() error {
 }
 
 func (e *entry) declared() bool {
-	return e.table != nil || e.queue != nil || e.list != nil || e.broadcast != nil
+	return e.table != nil && e.table.inUse || e.queue != nil || e.list != nil || e.broadcast != nil
 }
 
 // elements returns operator state for a snapshot.
@@ -81,9 +85,6 @@ func (s *Store) declare(want catalog.State) (e *entry, isNew bool, err error) {
 	if want.TTL != e.TTL {
 		e.Revision++
 	}
-	if want.TTL.Clock != e.TTL.Clock {
-		e.Since = nil
-	}
 	e.TTL, e.Values, s.encoded = want.TTL, want.Values, nil
 	return e, false, nil
 }
@@ -124,7 +125,10 @@ func (s *Store) Drop(name string) error {
 		e.queue.alarm.stop()
 	}
 	s.eventQueues = slices.DeleteFunc(s.eventQueues, func(q *Queue) bool { return q == e.queue })
-	s.sweeper.tables = slices.DeleteFunc(s.sweeper.tables, func(t *Table) bool { return t == e.table })
+	s.stopExpiry(e.table)
+	if e.list != nil && e.list.mayHoldPosition {
+		s.firing.positionLists--
+	}
 	e.dropped, s.encoded = true, nil
 	delete(s.states, name)
 	return nil

@@ -1,79 +1,155 @@
 package rawstate
 
 import (
-	"math"
+	"slices"
 
-	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
 )
 
-// startExpiry puts a table that has just been declared with a TTL under the sweep.
-func (t *Table) startExpiry(isNew bool, before catalog.TTL) {
-	now, known := t.clock()
-	t.pass.idleThrough = math.MinInt64
-	if known && isNew {
-		t.pass.idleThrough = addCapped(now, t.TTL.Millis-1)
-	}
-	if known && !isNew && t.Since == nil && before.Clock != t.TTL.Clock {
-		t.Since = &now
-	}
-	t.store.sweeper.tables = append(t.store.sweeper.tables, t)
-	t.store.scheduleSweep()
+// expiry is the TTL of one table in one cohort.
+type expiry struct {
+	table  *Table
+	cohort *liveCohort
+	// clock and millis are the table's, once followTTL has run.
+	clock  layout.Clock
+	millis int64
+	// since stands in for the timestamp of a value that has none by the clock.
+	since mark
+	pass  pass
 }
 
-// clock returns the time that the TTL goes by. Event time is unknown until the first watermark.
-func (t *Table) clock() (now int64, known bool) {
-	if t.TTL.Clock == layout.EventTime {
-		return t.store.Watermark()
+func restoreExpiry(t *Table, index int, stored ref.CohortState) *expiry {
+	e := &expiry{table: t, cohort: &t.store.cohorts[index], millis: stored.Millis, since: markOf(stored.Since)}
+	if stored.Millis > 0 {
+		if e.clock = layout.ProcessingTime; stored.EventTime {
+			e.clock = layout.EventTime
+		}
 	}
-	return t.store.now().UnixMilli(), true
+	if p := stored.Pass; p != nil {
+		e.pass = pass{begun: true, started: p.Started, oldest: p.Oldest, next: slices.Clone(p.Next)}
+	}
+	return e
 }
 
-func (t *Table) stamp() layout.Header {
-	now, known := t.clock()
-	if !known {
-		return layout.Header{}
+func (e *expiry) save() ref.CohortState {
+	saved := ref.CohortState{Name: e.table.Name, Millis: e.millis, EventTime: e.clock == layout.EventTime, Since: e.since.pointer()}
+	if p := &e.pass; p.begun {
+		saved.Pass = &ref.Pass{Started: p.started, Oldest: p.oldest, Next: append([]byte(nil), p.next...)}
 	}
-	return layout.Header{Clock: t.TTL.Clock, Timestamp: now}
+	return saved
 }
 
-// lastUse returns the time that a value's TTL runs from.
-func (t *Table) lastUse(header layout.Header, now int64) int64 {
-	if header.Clock == t.TTL.Clock {
-		return header.Timestamp
+// followTTL brings the table's entries under the TTL in its description.
+func (t *Table) followTTL(isEmpty bool) error {
+	s := t.store
+	for i := len(t.expiries); i < len(s.cohorts); i++ {
+		t.expiries = append(t.expiries, &expiry{table: t, cohort: &s.cohorts[i]})
 	}
-	if t.Since == nil {
-		t.setSince(now)
+	for _, e := range t.expiries {
+		if e.clock != layout.NoClock && (e.clock != t.TTL.Clock || e.millis < t.TTL.Millis) {
+			if err := e.removeExpired(); err != nil {
+				return err
+			}
+		}
+		if e.millis = t.TTL.Millis; e.clock == t.TTL.Clock {
+			continue
+		}
+		e.clock, e.since, e.pass = t.TTL.Clock, mark{}, pass{}
+		if now := e.now(); isEmpty {
+			e.pass = pass{begun: now.known, started: now.at, oldest: now.at}
+		} else {
+			e.since = now
+		}
 	}
-	return *t.Since
+	if s.stopExpiry(t); t.TTL.Clock == layout.NoClock {
+		t.expiries = nil
+		return nil
+	}
+	s.sweeper.tables = append(s.sweeper.tables, t)
+	s.sweeper.expiries = append(s.sweeper.expiries, t.expiries...)
+	s.scheduleSweep()
+	return nil
 }
 
-func (t *Table) setSince(now int64) { t.Since, t.store.encoded = &now, nil }
-
-func (t *Table) hasExpired(lastUse, now int64) bool {
-	return now >= lastUse && uint64(now-lastUse) >= uint64(t.TTL.Millis)
+// stopExpiry takes a table away from the sweep.
+func (s *Store) stopExpiry(t *Table) {
+	s.sweeper.tables = slices.DeleteFunc(s.sweeper.tables, func(other *Table) bool { return other == t })
+	s.sweeper.expiries = slices.DeleteFunc(s.sweeper.expiries, func(e *expiry) bool { return e.table == t })
 }
 
-// applyTTL decides whether a value that was read is live. One that is not is
-// removed at once, so that no change of clock or TTL brings back what was seen
-// to be gone.
+// now returns the time that entries expire by. Event time is unknown until the first watermark.
+func (e *expiry) now() mark {
+	if e.clock == layout.EventTime {
+		return e.cohort.watermark
+	}
+	return markAt(e.table.store.now().UnixMilli())
+}
+
+// useTime returns the time that the TTL of a write runs from. A late record's is
+// the watermark, or what it writes could be gone at once.
+func (e *expiry) useTime(now mark) mark {
+	if at := e.table.store.recordTime; e.clock == layout.EventTime && at != noTime {
+		return now.orLater(markAt(at))
+	}
+	return now
+}
+
+func (t *Table) expiryOf(key []byte) *expiry {
+	return t.expiries[t.store.cohortOf(statebackend.GroupOf(key))]
+}
+
+func (t *Table) stamp(key []byte) layout.Header {
+	e := t.expiryOf(key)
+	if at := e.useTime(e.now()); at.known {
+		return layout.Header{Clock: e.clock, Timestamp: at.at}
+	}
+	return layout.Header{}
+}
+
+// lastUse returns the time that a value's TTL runs from. Only format version 1
+// stamped values with the end of an input, which counts as no stamp afterwards.
+func (e *expiry) lastUse(header layout.Header, now mark) mark {
+	if header.Clock == e.clock && (header.Timestamp < cohort.EndOfTime || now.at >= cohort.EndOfTime) {
+		return markAt(header.Timestamp)
+	}
+	if !e.since.known {
+		e.since = now
+	}
+	return e.since
+}
+
+func (e *expiry) hasExpired(lastUse, now mark) bool {
+	return lastUse.known && now.after(lastUse) && uint64(now.at-lastUse.at) >= uint64(e.millis)
+}
+
+// applyTTL decides whether a value that was read is live, and removes one that has expired.
 func (t *Table) applyTTL(key, value []byte, read Read) (_ []byte, live bool, err error) {
 	header, payload, ok := layout.CutHeader(value)
 	if !ok {
 		return nil, false, ErrMalformed
 	}
-	now, known := t.clock()
-	if !known {
-		return value, true, nil
-	}
-	lastUse := t.lastUse(header, now)
-	if t.hasExpired(lastUse, now) {
+	e := t.expiryOf(key)
+	now := e.now()
+	lastUse := e.lastUse(header, now)
+	if e.hasExpired(lastUse, now) {
 		return nil, false, t.expire(key)
 	}
-	if read == Peek || !t.TTL.RefreshOnRead || lastUse >= now {
+	// A timer can be ahead of the watermark, which another set or the end of an input
+	// holds back. It sees the state of its own time, and others still need the entry.
+	if e.clock == layout.EventTime && read != take && e.hasExpired(lastUse, t.store.firing.eventTime) {
+		return nil, false, nil
+	}
+	if read != Use || !t.TTL.RefreshOnRead {
 		return value, true, nil
 	}
-	header.Clock, header.Timestamp = t.TTL.Clock, now
+	at := e.useTime(now)
+	if !at.after(lastUse) {
+		return value, true, nil
+	}
+	header.Clock, header.Timestamp = e.clock, at.at
 	t.refreshed = append(layout.AppendHeader(Reuse(t.refreshed), header), payload...)
 	return t.refreshed, true, t.put(key, t.refreshed)
 }
@@ -82,6 +158,3 @@ func (t *Table) expire(key []byte) error {
 	t.store.expired.Inc()
 	return t.delete(key)
 }
-
-// addCapped adds a span that is not negative to a time, without overflow.
-func addCapped(at, span int64) int64 { return min(at, math.MaxInt64-span) + span }

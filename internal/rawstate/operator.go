@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/google/btree"
 
@@ -17,7 +18,12 @@ type List struct {
 	elements [][]byte
 	// shared is set once a snapshot or a reader may hold the elements.
 	shared bool
+	// mayHoldPosition is false for the lists of Cairn's sinks.
+	mayHoldPosition bool
 }
+
+// sinkPrefix begins the name of a sink's list.
+const sinkPrefix = "cairn.sink/"
 
 // List declares a split or union list.
 func (s *Store) List(want catalog.State) (*List, error) {
@@ -28,6 +34,9 @@ func (s *Store) List(want catalog.State) (*List, error) {
 	if e.list == nil {
 		e.list = &List{entry: e, elements: slices.Clip(e.restored), shared: true}
 		e.restored = nil
+		if e.list.mayHoldPosition = !strings.HasPrefix(e.Name, sinkPrefix); e.list.mayHoldPosition {
+			s.firing.positionLists++
+		}
 	}
 	return e.list, nil
 }
@@ -45,10 +54,16 @@ func (l *List) Elements() [][]byte {
 }
 
 // Append adds elements, and keeps them.
-func (l *List) Append(elements [][]byte) { l.elements = append(l.elements, elements...) }
+func (l *List) Append(elements [][]byte) {
+	l.elements = append(l.elements, elements...)
+	l.changed()
+}
 
 // Set replaces all elements, and keeps the new ones.
-func (l *List) Set(elements [][]byte) { l.elements, l.shared = elements, false }
+func (l *List) Set(elements [][]byte) {
+	l.elements, l.shared = elements, false
+	l.changed()
+}
 
 // SetOnly makes a copy of element the only one. It allocates once per snapshot.
 func (l *List) SetOnly(element []byte) {
@@ -56,6 +71,15 @@ func (l *List) SetOnly(element []byte) {
 		l.Set(make([][]byte, 1))
 	}
 	l.elements[0] = append(Reuse(l.elements[0]), element...)
+	l.changed()
+}
+
+// changed takes a write to the only list that can hold a position for the end of a record.
+func (l *List) changed() {
+	l.store.NoteChange()
+	if l.mayHoldPosition && l.store.firing.positionLists == 1 {
+		l.store.markBetweenRecords()
+	}
 }
 
 // Broadcast is a broadcast map. Its values have their headers.
@@ -109,18 +133,23 @@ func (b *Broadcast) Get(key []byte) (value []byte, found bool) {
 }
 
 // Put sets key to value. It keeps neither.
-func (b *Broadcast) Put(key, value []byte) { b.insert(layout.AppendBroadcast(nil, key, value)) }
+func (b *Broadcast) Put(key, value []byte) {
+	b.insert(layout.AppendBroadcast(nil, key, value))
+	b.store.NoteChange()
+}
 
 // Delete removes key.
 func (b *Broadcast) Delete(key []byte) {
 	b.tree.Delete(broadcastEntry{key: key})
 	b.elements = nil
+	b.store.NoteChange()
 }
 
 // Clear removes every entry.
 func (b *Broadcast) Clear() {
 	b.tree.Clear(false)
 	b.elements = nil
+	b.store.NoteChange()
 }
 
 // Elements returns all entries in key order. The result never changes.

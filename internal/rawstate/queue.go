@@ -1,8 +1,6 @@
 package rawstate
 
 import (
-	"cmp"
-	"errors"
 	"math"
 
 	"github.com/cairn-state/cairn/internal/format/catalog"
@@ -27,8 +25,10 @@ type Queue struct {
 	earliest  tournament
 
 	// firing is the whole key of the timer whose callback is running, or empty.
-	firing       []byte
-	key, scratch []byte
+	firing []byte
+	// changesAtFiring is the count of changes when that callback began.
+	changesAtFiring uint64
+	key, scratch    []byte
 
 	// loading is the head that collect, which is addToHead bound once, fills.
 	loading   *head
@@ -198,67 +198,6 @@ func (q *Queue) addToHead(member, _ []byte) bool {
 	}
 	h.insertAt(len(h.slots), member)
 	return true
-}
-
-// Fire is called for a timer that is due. Its slices are lent for the call.
-type Fire func(at int64, key, namespace []byte) error
-
-// Advance removes and fires every timer up to and including to, in order of
-// time. A timer whose callback fails or panics is put back. In a queue that goes
-// by event time the watermark follows along.
-func (q *Queue) Advance(to int64, fire Fire) (err error) {
-	if len(q.firing) > 0 {
-		return errors.New("its timers cannot be advanced from one of their own callbacks")
-	}
-	var fired uint64
-	defer func() {
-		if len(q.firing) > 0 && q.Err() == nil {
-			err = errors.Join(err, q.put(q.firing))
-		}
-		q.firing = q.firing[:0]
-		q.store.fired.Add(fired)
-		err = cmp.Or(err, q.setAlarm())
-	}()
-	for ; ; fired++ {
-		first, err := q.first(to)
-		if err != nil {
-			return err
-		}
-		if first == nobody {
-			return q.advanceWatermark(to)
-		}
-		if err := q.advanceWatermark(first.at); err != nil {
-			return err
-		}
-		if err := q.fireFront(first.group, fire); err != nil {
-			return err
-		}
-	}
-}
-
-func (q *Queue) advanceWatermark(to int64) error {
-	if q.Kind != catalog.EventTimers {
-		return nil
-	}
-	return q.store.AdvanceWatermark(to)
-}
-
-// fireFront fires the first timer of a head. It leaves q.firing set if the timer is to be put back.
-func (q *Queue) fireFront(index int, fire Fire) error {
-	h := &q.heads[index]
-	whole := append(statebackend.AppendHeader(q.firing, q.store.groups.Start+index, q.id), h.front()...)
-	if err := q.store.keyed.Delete(whole); err != nil {
-		return err
-	}
-	q.firing = whole
-	h.removeAt(h.first)
-	q.rank(index)
-	at, key, namespace, _ := layout.ParseTimer(whole[statebackend.HeaderSize:])
-	if err := fire(at, key, namespace); err != nil {
-		return err
-	}
-	q.firing = whole[:0]
-	return q.store.wrote()
 }
 
 // setAlarm arranges to wake the owner at the first timer, in processing time.

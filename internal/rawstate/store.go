@@ -53,14 +53,18 @@ type Store struct {
 	// encoded is the catalogue; nil if it is empty or has changed.
 	encoded []byte
 
-	sequence     uint64
-	watermark    int64
-	hasWatermark bool
-	eventQueues  []*Queue
+	sequence uint64
+	// cohorts divide the task's key groups, in order, and lowest is the least of their watermarks.
+	cohorts []liveCohort
+	lowest  mark
+	// recordTime is the event time of the record or timer in hand, or noTime.
+	recordTime  int64
+	eventQueues []*Queue
+	firing      firing
 
-	// writes counts the changes that the user has asked for.
-	writes  uint64
-	sweeper sweeper
+	// writes counts the changes of keyed state that the user has asked for, and notes all others.
+	writes, notes uint64
+	sweeper       sweeper
 	// spare holds closed scanners, for their buffers.
 	spare []*Scanner
 
@@ -74,16 +78,13 @@ func New(config Config) (*Store, error) {
 	s := &Store{
 		keyed: config.Keyed, keyGroups: config.KeyGroups, groups: config.Groups,
 		now: config.Now, wake: config.Wake,
-		states: map[string]*entry{}, sequence: config.Restored.Sequence,
+		states: map[string]*entry{}, sequence: config.Restored.Sequence, recordTime: noTime,
 	}
 	if s.now == nil {
 		s.now = time.Now
 	}
 	if s.wake == nil {
 		s.wake = func() {}
-	}
-	if watermark := config.Restored.Watermark; watermark != nil {
-		s.watermark, s.hasWatermark = *watermark, true
 	}
 	states, err := catalog.Decode(config.Restored.Catalog)
 	if err != nil {
@@ -102,6 +103,10 @@ func New(config Config) (*Store, error) {
 		}
 		e.restored = list.Elements
 	}
+	if err := s.restoreCohorts(config.Restored); err != nil {
+		s.Close()
+		return nil, err
+	}
 	return s, nil
 }
 
@@ -111,11 +116,11 @@ func (s *Store) Snapshot() (ref.Unkeyed, error) {
 	if s.err != nil {
 		return ref.Unkeyed{}, s.err
 	}
-	for _, e := range s.states {
-		if e.queue != nil && len(e.queue.firing) > 0 {
-			return ref.Unkeyed{}, fmt.Errorf("a cut inside a callback of the timers %q would lose the timer that is firing", e.Name)
-		}
+	if q := s.firing.callback; q != nil {
+		return ref.Unkeyed{}, fmt.Errorf("a cut inside a callback of the timers %q would lose the timer that is firing", q.Name)
 	}
+	s.keepTarget()
+	s.markBetweenRecords()
 	if err := s.sweepAtCut(); err != nil {
 		return ref.Unkeyed{}, err
 	}
@@ -126,9 +131,7 @@ func (s *Store) Snapshot() (ref.Unkeyed, error) {
 		}
 	}
 	unkeyed := ref.Unkeyed{Catalog: s.encoded, Sequence: s.sequence}
-	if s.hasWatermark {
-		unkeyed.Watermark = new(s.watermark)
-	}
+	s.saveCohorts(&unkeyed)
 	for _, e := range s.states {
 		if mode, ok := e.Kind.Mode(); ok {
 			unkeyed.Lists = append(unkeyed.Lists, ref.List{Name: e.Name, Mode: mode, Elements: e.elements()})

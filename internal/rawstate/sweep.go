@@ -27,33 +27,39 @@ const (
 	tombstonesPerMilli = 100
 	// shortestSleep, in milliseconds, keeps a tiny TTL from spinning an idle owner.
 	shortestSleep = 1000
+	// longestPlace limits how much of a key a checkpoint keeps as the place of a pass.
+	longestPlace = 1024
 )
 
 // sweeper removes the expired entries that nobody reads.
 type sweeper struct {
-	// tables have a TTL. They take turns.
-	tables  []*Table
-	turn    int
-	expired page
-	alarm   alarm
+	// tables have a TTL. Their expiries take turns.
+	tables   []*Table
+	expiries []*expiry
+	turn     int
+	expired  page
+	alarm    alarm
 	// writesAtCut is the count of writes at the last cut.
 	writesAtCut uint64
 }
 
-// pass is the sweep's place in one table.
+// pass is the latest pass of the sweep over one expiry. Checkpoints keep its first four fields.
 type pass struct {
-	// cursor is nil between passes.
-	cursor  statebackend.Cursor
+	begun   bool
 	started int64
 	// oldest is the earliest last use among the entries that this pass leaves.
 	oldest int64
-	// idleThrough is the last instant at which no new pass is due.
-	idleThrough int64
+	// next is the key after which the pass goes on, or empty if it is done.
+	next []byte
+
+	// cursor is nil until the pass takes its first step in this run.
+	cursor statebackend.Cursor
 	// tombstones counts what this pass has stepped over without a visit.
 	tombstones int64
-	// No new pass starts until the count of writes or processing time has got this far.
-	restWrites uint64
-	restUntil  int64
+	// No new pass starts until the count of writes has got to restWrites, or
+	// processing time has left the span from restFrom to restUntil.
+	restWrites          uint64
+	restFrom, restUntil int64
 }
 
 // RunDue takes one bounded step of the sweep, and wakes the owner again if more is due.
@@ -61,6 +67,7 @@ func (s *Store) RunDue() error {
 	if s.err != nil {
 		return s.err
 	}
+	s.markBetweenRecords()
 	if err := s.sweep(sweepPerRun); err != nil {
 		return err
 	}
@@ -90,15 +97,12 @@ func (s *Store) sweepAtCut() error {
 	return s.sweep(sweepPerCut)
 }
 
-// sweep looks at up to limit entries of the next table that is due, if any is.
+// sweep looks at up to limit entries of the next expiry that is due, if any is.
 func (s *Store) sweep(limit int) error {
-	for range s.sweeper.tables {
-		s.sweeper.turn = (s.sweeper.turn + 1) % len(s.sweeper.tables)
-		if t := s.sweeper.tables[s.sweeper.turn]; t.sweepDue() {
-			if err := t.sweep(limit); err != nil {
-				return fmt.Errorf("removing expired entries of state %q: %w", t.Name, err)
-			}
-			return nil
+	for range s.sweeper.expiries {
+		s.sweeper.turn = (s.sweeper.turn + 1) % len(s.sweeper.expiries)
+		if e := s.sweeper.expiries[s.sweeper.turn]; e.sweepDue() {
+			return e.sweep(limit)
 		}
 	}
 	return nil
@@ -106,16 +110,16 @@ func (s *Store) sweep(limit int) error {
 
 // scheduleSweep wakes the owner now, or when processing time will make a pass due.
 func (s *Store) scheduleSweep() {
-	if slices.ContainsFunc(s.sweeper.tables, (*Table).sweepDue) {
+	if slices.ContainsFunc(s.sweeper.expiries, (*expiry).sweepDue) {
 		s.wake()
 		return
 	}
 	idleThrough := int64(math.MaxInt64)
-	for _, t := range s.sweeper.tables {
-		if t.passWanted() {
-			idleThrough = min(idleThrough, t.pass.restUntil)
-		} else if t.TTL.Clock == layout.ProcessingTime {
-			idleThrough = min(idleThrough, t.pass.idleThrough)
+	for _, e := range s.sweeper.expiries {
+		if e.passWanted() {
+			idleThrough = min(idleThrough, e.pass.restUntil)
+		} else if e.clock == layout.ProcessingTime {
+			idleThrough = min(idleThrough, e.idleThrough())
 		}
 	}
 	if idleThrough < math.MaxInt64 {
@@ -123,52 +127,107 @@ func (s *Store) scheduleSweep() {
 	}
 }
 
-func (t *Table) sweepDue() bool { return t.pass.cursor != nil || t.passWanted() && !t.resting() }
+func (e *expiry) sweepDue() bool { return len(e.pass.next) > 0 || e.passWanted() && !e.resting() }
 
-func (t *Table) passWanted() bool {
-	now, known := t.clock()
-	return known && now > t.pass.idleThrough
+// idleThrough returns the last instant at which no new pass is due.
+func (e *expiry) idleThrough() int64 {
+	return max(addCapped(e.pass.oldest, e.millis-1), addCapped(e.pass.started, e.millis/passesPerTTL))
 }
 
-func (t *Table) resting() bool {
-	return t.store.writes < t.pass.restWrites && t.store.now().UnixMilli() < t.pass.restUntil
+// passWanted is also true once the clock has gone back to before the last pass, whose schedule is then void.
+func (e *expiry) passWanted() bool {
+	now := e.now()
+	return now.known && (!e.pass.begun || now.at > e.idleThrough() || now.at < e.pass.started)
 }
 
-func (t *Table) sweep(limit int) error {
-	now, _ := t.clock()
-	p, expired := &t.pass, &t.store.sweeper.expired
-	if p.cursor == nil {
-		p.cursor, p.started, p.oldest, p.tombstones = t.store.keyed.Walk(t.id), now, now, 0
+func (e *expiry) resting() bool {
+	s, p := e.table.store, &e.pass
+	if s.writes >= p.restWrites {
+		return false
 	}
-	expired.reset()
-	steps := t.store.keyed.ScanSteps()
-	done, err := p.cursor.Next(func(key, value []byte) bool {
-		// A malformed value is left for a read to report.
-		if header, _, ok := layout.CutHeader(value); ok {
-			if lastUse := t.lastUse(header, now); t.hasExpired(lastUse, now) {
-				expired.add(key, nil)
-			} else {
-				p.oldest = min(p.oldest, lastUse)
-			}
+	now := s.now().UnixMilli()
+	return p.restFrom <= now && now < p.restUntil
+}
+
+// removeExpired makes a whole pass at once.
+func (e *expiry) removeExpired() error {
+	if !e.now().known {
+		return nil
+	}
+	e.pass = pass{}
+	for {
+		if err := e.sweep(maxPage); err != nil || len(e.pass.next) == 0 {
+			return err
 		}
-		limit--
-		p.tombstones--
-		return limit > 0 && !expired.full(maxPage)
-	})
-	p.tombstones += int64(t.store.keyed.ScanSteps() - steps)
-	for i := 0; err == nil && i < expired.len(); i++ {
+	}
+}
+
+// sweep looks at the next entries of the pass, which it starts if the last one is done.
+func (e *expiry) sweep(limit int) error {
+	t, now := e.table, e.now()
+	s, p := t.store, &e.pass
+	if len(p.next) == 0 {
+		*p = pass{begun: true, started: now.at, oldest: now.at, next: statebackend.AppendHeader(p.next, e.cohort.groups.Start, t.id)}
+	}
+	if p.cursor == nil {
+		p.cursor = s.keyed.Walk(t.id)
+		// A pass that was split by a rescale may not have come to this cohort yet.
+		if p.cursor.Seek(p.next); statebackend.GroupOf(p.next) < e.cohort.groups.Start {
+			p.cursor.Seek(statebackend.AppendHeader(nil, e.cohort.groups.Start, t.id))
+		}
+	}
+	done, err := e.findExpired(now, limit)
+	for i, expired := 0, &s.sweeper.expired; err == nil && i < expired.len(); i++ {
 		key, _ := expired.at(i)
 		err = t.expire(key)
 	}
-	if done || err != nil {
-		p.cursor = nil
+	if err != nil {
+		*p = pass{}
+		return fmt.Errorf("removing expired entries of state %q: %w", t.Name, err)
 	}
-	if done && err == nil {
-		p.idleThrough = max(addCapped(p.oldest, t.TTL.Millis-1), addCapped(p.started, t.TTL.Millis/passesPerTTL))
-		if p.tombstones > freeTombstones {
-			p.restWrites = t.store.writes + uint64(p.tombstones/tombstonesPerWrite)
-			p.restUntil = addCapped(t.store.now().UnixMilli(), p.tombstones/tombstonesPerMilli)
+	if done {
+		e.endPass()
+	}
+	return nil
+}
+
+// findExpired moves the pass on, and leaves the keys to remove in the sweeper's page.
+func (e *expiry) findExpired(now mark, limit int) (done bool, err error) {
+	s, p := e.table.store, &e.pass
+	expired := &s.sweeper.expired
+	expired.reset()
+	steps, pastCohort := s.keyed.ScanSteps(), false
+	done, err = p.cursor.Next(func(key, value []byte) bool {
+		if pastCohort = statebackend.GroupOf(key) >= e.cohort.groups.End; pastCohort {
+			return false
 		}
+		// A malformed value is left for a read to report.
+		if header, _, ok := layout.CutHeader(value); ok {
+			if lastUse := e.lastUse(header, now); e.hasExpired(lastUse, now) {
+				expired.add(key, nil)
+			} else {
+				p.oldest = min(p.oldest, lastUse.at)
+			}
+		}
+		p.tombstones--
+		if limit--; limit > 0 && !expired.full(maxPage) {
+			return true
+		}
+		p.next = append(p.next[:0], key[:min(len(key), longestPlace)]...)
+		return false
+	})
+	p.tombstones += int64(s.keyed.ScanSteps() - steps)
+	return done || pastCohort, err
+}
+
+func (e *expiry) endPass() {
+	s, p := e.table.store, &e.pass
+	p.cursor, p.next = nil, p.next[:0]
+	if e.hasExpired(e.since, markAt(p.started)) {
+		e.since = mark{} // no value is left that needs it, and it would keep cohorts apart
 	}
-	return err
+	if p.tombstones > freeTombstones {
+		p.restWrites, p.restFrom = s.writes+uint64(p.tombstones/tombstonesPerWrite), s.now().UnixMilli()
+		p.restUntil = addCapped(p.restFrom, p.tombstones/tombstonesPerMilli)
+	}
 }

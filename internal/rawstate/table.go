@@ -14,37 +14,47 @@ type Table struct {
 	scanners []*Scanner
 	// refreshed holds the value that the last read stamped anew.
 	refreshed []byte
-	pass      pass
+	// expiries has one for each cohort, or none without a TTL.
+	expiries []*expiry
+	// inUse is set once the state has been declared.
+	inUse bool
 }
 
 // Read says whether a read counts as a use of what it finds.
-type Read bool
+type Read uint8
 
 const (
 	// Use restarts the TTL, if the state is refreshed on read.
-	Use Read = true
+	Use Read = iota
 	// Peek refreshes nothing.
-	Peek Read = false
+	Peek
+	// take is Peek, but also finds what has expired only for the timer that is firing.
+	take
 )
 
-// Table declares a Point or Row state.
+// Table declares a Point or Row state. If it lengthens or removes the TTL, it
+// first removes all that has expired under the old one.
 func (s *Store) Table(want catalog.State) (*Table, error) {
-	var before catalog.TTL
-	if e := s.states[want.Name]; e != nil {
-		before = e.TTL
-	}
 	e, isNew, err := s.declare(want)
 	if err != nil {
 		return nil, err
 	}
 	if e.table == nil {
-		id, _ := e.ID()
-		e.table = &Table{entry: e, id: id}
-		if e.TTL.Clock != layout.NoClock {
-			e.table.startExpiry(isNew, before)
+		e.table = newTable(e)
+	}
+	if t := e.table; !t.inUse {
+		if err := t.followTTL(isNew); err != nil {
+			s.fail(err)
+			return nil, s.err
 		}
+		t.inUse = true
 	}
 	return e.table, nil
+}
+
+func newTable(e *entry) *Table {
+	id, _ := e.ID()
+	return &Table{entry: e, id: id}
 }
 
 // AppendKey appends the Point key, or the row, of an encoded key and namespace.
@@ -76,12 +86,12 @@ func (t *Table) FinishKey(b []byte) ([]byte, bool) {
 	return append(b, 0), true
 }
 
-// Stamp returns the clock and timestamp of a value that is written now.
-func (t *Table) Stamp() layout.Header {
+// Stamp returns the clock and timestamp of a value that is written now, under a whole key or in a row.
+func (t *Table) Stamp(key []byte) layout.Header {
 	if t.TTL.Clock == layout.NoClock {
 		return layout.Header{}
 	}
-	return t.stamp()
+	return t.stamp(key)
 }
 
 // Get returns the value of a whole key, lent until the next call on the store.
@@ -144,7 +154,7 @@ func (t *Table) AppendListEnd(dst []byte) []byte { return layout.AppendSequence(
 // Drain removes the members of a row that lie in span. It hands each to keep
 // first, unless that is nil.
 func (t *Table) Drain(row []byte, span statebackend.Span, keep func(member, value []byte) error) error {
-	scanner := t.Scan(row, span, Peek)
+	scanner := t.Scan(row, span, take)
 	defer scanner.Close()
 	return t.Together(func() error {
 		for scanner.Next() {

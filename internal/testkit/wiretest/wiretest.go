@@ -44,7 +44,9 @@ func Frozen[T any](t testing.TB, format wire.Format[T], released string, want T)
 	if err != nil || !reflect.DeepEqual(got, want) {
 		now, _ := format.Encode(&want)
 		t.Errorf("%s reads as %+v (%v), want %+v, which is now written as %x", format.Magic, got, err, want, now)
-	} else if err := format.Decode(Newer(record), &got); !errors.Is(err, ref.ErrNewerFormat) {
+	} else if now, err := format.Encode(&want); err != nil {
+		t.Errorf("%s cannot be written: %v", format.Magic, err)
+	} else if err := format.Decode(Newer(now), &got); !errors.Is(err, ref.ErrNewerFormat) {
 		t.Errorf("a newer %s gives %v", format.Magic, err)
 	}
 }

@@ -39,18 +39,6 @@ func (im *importer) operator(given name) (*workcopy.Operator, error) {
 	return im.copy.Add(operatorName(given), 1)
 }
 
-func (im *importer) setTask(line *taskLine) error {
-	o, err := im.operator(line.Operator)
-	if err != nil {
-		return err
-	}
-	if line.Task < 0 || line.Task >= len(o.Tasks) {
-		return fmt.Errorf("there is no task %d: operator %q has parallelism %d", line.Task, o.Name(), len(o.Tasks))
-	}
-	o.Tasks[line.Task].Watermark, o.Tasks[line.Task].Finished = (*int64)(line.Watermark), line.Finished
-	return nil
-}
-
 func (im *importer) declare(ctx context.Context, line *stateLine) error {
 	state := catalog.State{
 		Name: string(line.State), Kind: catalog.Kind(strings.ToLower(line.Kind)),

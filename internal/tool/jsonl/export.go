@@ -69,11 +69,7 @@ func (e *exporter) describe(o *workcopy.Operator) error {
 	if err := e.encoder.Encode(operatorLine{Type: operatorType, Operator: operator, Parallelism: len(o.Tasks)}); err != nil {
 		return err
 	}
-	for i, task := range o.Tasks {
-		if task.Watermark == nil && !task.Finished {
-			continue
-		}
-		line := taskLine{Type: taskType, Operator: operator, Task: i, Watermark: (*integer)(task.Watermark), Finished: task.Finished}
+	for _, line := range taskLines(o) {
 		if err := e.encoder.Encode(line); err != nil {
 			return err
 		}

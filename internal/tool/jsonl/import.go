@@ -198,7 +198,7 @@ func (im *importer) finish() error {
 	case im.copy == nil:
 		return errors.New("the input has no lines that declare a state")
 	case im.header == nil:
-		return nil
+		return checkTasks(im.copy)
 	case !im.ended:
 		return fmt.Errorf(`line %d: the export is cut short: it lacks its last line, {"type":%q}`, im.lines, endType)
 	}
@@ -207,5 +207,5 @@ func (im *importer) finish() error {
 			o.KeysMoved()
 		}
 	}
-	return nil
+	return checkTasks(im.copy)
 }

@@ -48,14 +48,6 @@ type operatorLine struct {
 	Parallelism int    `json:"parallelism"`
 }
 
-type taskLine struct {
-	Type      string   `json:"type"`
-	Operator  name     `json:"operator"`
-	Task      int      `json:"task"`
-	Watermark *integer `json:"watermark,omitempty"`
-	Finished  bool     `json:"finished,omitempty"`
-}
-
 type stateLine struct {
 	Type           string `json:"type"`
 	Operator       name   `json:"operator"`

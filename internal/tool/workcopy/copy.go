@@ -161,15 +161,15 @@ func (c *Copy) fill(ctx context.Context, from *Copy, progress func(bytes int64))
 			return err
 		}
 		for i, task := range old.Tasks {
-			o.Tasks[i].Watermark, o.Tasks[i].Finished = task.Watermark, task.Finished
-		}
-		if c.keyGroups != from.keyGroups {
-			o.KeysMoved()
+			o.Tasks[i].Cohorts, o.Tasks[i].Finished = task.Cohorts, task.Finished
 		}
 		for _, state := range old.states {
 			if _, err := o.Declare(ctx, *state); err != nil {
 				return err
 			}
+		}
+		if c.keyGroups != from.keyGroups {
+			o.KeysMoved()
 		}
 	}
 	for i, old := range from.operators {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
@@ -108,7 +109,7 @@ func (o *Operator) loadUnkeyed(ctx context.Context, store storage.Storage, store
 		if err != nil {
 			return err
 		}
-		o.Tasks[i].Watermark, o.Tasks[i].Finished = task.Unkeyed.Watermark, task.Finished
+		o.Tasks[i].Cohorts, o.Tasks[i].Finished = cohort.Of(task.Unkeyed, o.Groups(i)), task.Finished
 		o.sequence = max(o.sequence, task.Unkeyed.Sequence)
 		for _, list := range task.Unkeyed.Lists {
 			state := o.byName[list.Name]

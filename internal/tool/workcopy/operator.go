@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
@@ -29,7 +30,7 @@ type Operator struct {
 	// broadcastKeys has the map keys that Insert has been given.
 	broadcastKeys map[broadcastKey]bool
 
-	// keyed is nil while there is no keyed state, and typed until Space is called.
+	// keyed is nil while there is no keyed state, and typed until Typed is called.
 	keyed      *backend
 	typed      *typedView
 	key, value []byte
@@ -37,9 +38,10 @@ type Operator struct {
 
 // Task is what one task has besides keyed state.
 type Task struct {
-	Watermark *int64
-	Finished  bool
-	lists     map[string][][]byte
+	// Cohorts divide the task's key groups. There are none if nothing is known of their times.
+	Cohorts  []ref.Cohort
+	Finished bool
+	lists    map[string][][]byte
 }
 
 func (t *Task) setList(name string, elements [][]byte) {
@@ -107,19 +109,34 @@ func (o *Operator) encodeCatalog() ([]byte, error) {
 	return catalog.Encode(states)
 }
 
-// KeysMoved does to the tasks what a rescale does, since any of them may now have
-// the keys of any other: each gets the highest watermark, and is finished only if all are.
+// Groups returns the key groups of a task.
+func (o *Operator) Groups(task int) ref.Range {
+	return statebackend.GroupsOf(task, o.owner.keyGroups, len(o.Tasks))
+}
+
+// cohortsOf returns at least one cohort.
+func (o *Operator) cohortsOf(task int) []ref.Cohort {
+	return cohort.Of(ref.Unkeyed{Cohorts: o.Tasks[task].Cohorts}, o.Groups(task))
+}
+
+// KeysMoved is for a change of key groups, after which any task may have the keys of
+// any other. Each gets a blend of all their times, and is finished only if all are.
 func (o *Operator) KeysMoved() {
-	var highest *int64
+	var all []ref.Cohort
 	finished := true
 	for _, task := range o.Tasks {
-		if task.Watermark != nil && (highest == nil || *task.Watermark > *highest) {
-			highest = task.Watermark
-		}
-		finished = finished && task.Finished
+		all, finished = append(all, task.Cohorts...), finished && task.Finished
 	}
+	var eventTimers []string
+	for _, state := range o.states {
+		if state.Kind == catalog.EventTimers {
+			eventTimers = append(eventTimers, state.Name)
+		}
+	}
+	blend := cohort.Blend(all, eventTimers)
 	for i := range o.Tasks {
-		o.Tasks[i].Watermark, o.Tasks[i].Finished = highest, finished
+		blend.Groups = o.Groups(i)
+		o.Tasks[i].Cohorts, o.Tasks[i].Finished = []ref.Cohort{blend}, finished
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cairn-state/cairn/changelog"
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/store/objects"
@@ -57,7 +58,8 @@ func (o *Operator) save(ctx context.Context, put objects.PutFunc) (saved checkpo
 		return saved, err
 	}
 	for i, task := range o.Tasks {
-		unkeyed := ref.Unkeyed{Lists: o.listsOf(task), Watermark: task.Watermark, Sequence: o.sequence}
+		unkeyed := ref.Unkeyed{Lists: o.listsOf(task), Sequence: o.sequence}
+		cohort.Set(&unkeyed, task.Cohorts)
 		if saved.Tasks[i], err = (checkpoint.TaskState{Unkeyed: unkeyed, Finished: task.Finished}).Spill(ctx, put); err != nil {
 			return saved, err
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/ref"
 )
@@ -17,9 +18,9 @@ type typedView struct {
 	shown ref.Unkeyed
 }
 
-// Space returns the operator as one task, for typed states. Save includes their
+// Typed returns the operator as one task, for typed states. Save includes their
 // changes. Do not mix it with Declare, Insert or Scan. now may be nil.
-func (o *Operator) Space(ctx context.Context, now func() time.Time) (*rawstate.Store, error) {
+func (o *Operator) Typed(ctx context.Context, now func() time.Time) (*rawstate.Store, error) {
 	if err := o.open(ctx, nil, nil); err != nil {
 		return nil, o.named(err)
 	}
@@ -40,14 +41,13 @@ func (o *Operator) Space(ctx context.Context, now func() time.Time) (*rawstate.S
 	return s, nil
 }
 
-// merged has the lowest watermark, so that nothing expires that some task still needs.
 func (o *Operator) merged() (merged ref.Unkeyed, err error) {
 	merged.Sequence = o.sequence
-	for _, task := range o.Tasks {
-		if task.Watermark != nil && (merged.Watermark == nil || *task.Watermark < *merged.Watermark) {
-			merged.Watermark = task.Watermark
-		}
+	var cohorts []ref.Cohort
+	for i := range o.Tasks {
+		cohorts = append(cohorts, o.cohortsOf(i)...)
 	}
+	cohort.Set(&merged, cohorts)
 	for _, state := range o.states {
 		mode, unkeyed := state.Kind.Mode()
 		if !unkeyed {
@@ -76,11 +76,8 @@ func (o *Operator) absorb() error {
 	}
 	before := o.typed.shown
 	o.typed.shown, o.sequence = now, now.Sequence
-	advanced := now.Watermark != nil && (before.Watermark == nil || *now.Watermark > *before.Watermark)
-	for i, task := range o.Tasks {
-		if advanced && (task.Watermark == nil || *task.Watermark < *now.Watermark) {
-			o.Tasks[i].Watermark = now.Watermark
-		}
+	for i := range o.Tasks {
+		o.Tasks[i].Cohorts = cohort.Of(now, o.Groups(i))
 	}
 	for _, list := range now.Lists {
 		same := func(old ref.List) bool {

@@ -1,0 +1,178 @@
+package rawstate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/cohort"
+	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+// firing is where a store is in firing timers.
+type firing struct {
+	// advancing is set within an Advance, and target is where that takes event time.
+	advancing bool
+	target    mark
+	// callback is the queue whose callback is running, and eventTime the time of an event timer's.
+	callback  *Queue
+	eventTime mark
+
+	pause func() error
+	// changesAtRest is the count of changes when the owner was last known to be
+	// between two records, and betweenRecords says that this Advance began so.
+	changesAtRest  uint64
+	betweenRecords bool
+	// positionLists counts the declared lists that may hold a source's position.
+	positionLists int
+}
+
+// BetweenTimers sets what an outermost Advance calls between two timers. It may be nil.
+func (s *Store) BetweenTimers(pause func() error) { s.firing.pause = pause }
+
+// FiringBetweenRecords reports whether a cut in the present pause would hold no half record.
+func (s *Store) FiringBetweenRecords() bool { return s.firing.betweenRecords }
+
+// NoteChange tells the store of a change outside keyed state that a checkpoint would
+// capture, such as output. A callback that fails after it is half done.
+func (s *Store) NoteChange() { s.notes++ }
+
+func (s *Store) changes() uint64 { return s.writes + s.notes }
+
+func (s *Store) markBetweenRecords() {
+	if !s.firing.advancing {
+		s.firing.changesAtRest = s.changes()
+	}
+}
+
+// keepTarget remembers where an interrupted Advance was taking event time.
+func (s *Store) keepTarget() {
+	for i := range s.cohorts {
+		s.cohorts[i].target = s.cohorts[i].target.orLater(s.firing.target)
+	}
+}
+
+// Fire is called for a timer that is due. Its slices are lent for the call.
+type Fire func(at int64, key, namespace []byte) error
+
+// Advance removes and fires every timer up to and including to, in order of
+// time. In a queue that goes by event time the watermark follows along, unless
+// to is the end of an input.
+func (q *Queue) Advance(to int64, fire Fire) error {
+	if len(q.firing) > 0 {
+		return errors.New("its timers cannot be advanced from one of their own callbacks")
+	}
+	first, err := q.first(to)
+	if err == nil && first != nobody {
+		err = q.fireAll(to, fire)
+	}
+	if err == nil && q.Kind == catalog.EventTimers {
+		err = q.store.AdvanceWatermark(to)
+	}
+	return cmp.Or(err, q.setAlarm())
+}
+
+func (q *Queue) fireAll(to int64, fire Fire) error {
+	s, f := q.store, &q.store.firing
+	outermost := !f.advancing
+	if outermost {
+		f.advancing, f.betweenRecords = true, f.positionLists == 0 || f.changesAtRest == s.changes()
+		if q.Kind == catalog.EventTimers && to < cohort.EndOfTime {
+			f.target = markAt(to)
+		}
+	}
+	var fired uint64
+	defer func(callback *Queue, eventTime mark, recordTime int64) {
+		q.abandonCallback(errPanicked)
+		f.callback, f.eventTime, s.recordTime = callback, eventTime, recordTime
+		s.fired.Add(fired)
+		if outermost {
+			if f.advancing, f.target = false, (mark{}); f.betweenRecords {
+				s.markBetweenRecords()
+			}
+		}
+	}(f.callback, f.eventTime, s.recordTime)
+
+	for {
+		first, err := q.first(to)
+		if err != nil || first == nobody {
+			return err
+		}
+		if err := q.enter(first.at, to); err != nil {
+			return err
+		}
+		if err := q.fireFront(first.group, fire); err != nil {
+			return err
+		}
+		if fired++; outermost && f.pause != nil && q.anyMayBeDue(to) {
+			f.callback, f.eventTime = nil, mark{}
+			if err := f.pause(); err != nil {
+				s.keepTarget()
+				return err
+			}
+		}
+	}
+}
+
+func (q *Queue) anyMayBeDue(to int64) bool {
+	first := q.earliest.first()
+	return first != nobody && first.at <= to
+}
+
+// enter sets the times that the callback of a timer sees.
+func (q *Queue) enter(at, to int64) error {
+	s := q.store
+	s.firing.callback, s.recordTime = q, noTime
+	if q.Kind != catalog.EventTimers {
+		return nil
+	}
+	if at >= cohort.EndOfTime {
+		s.firing.eventTime = mark{}
+		return nil
+	}
+	s.firing.eventTime, s.recordTime = markAt(at), at
+	if to < cohort.EndOfTime {
+		return s.AdvanceWatermark(at)
+	}
+	for i := range s.cohorts {
+		q.close(i, at)
+	}
+	return nil
+}
+
+// fireFront fires the first timer of a head.
+func (q *Queue) fireFront(index int, fire Fire) error {
+	h := &q.heads[index]
+	whole := append(statebackend.AppendHeader(q.firing, q.store.groups.Start+index, q.id), h.front()...)
+	if err := q.store.keyed.Delete(whole); err != nil {
+		return err
+	}
+	q.firing, q.changesAtFiring = whole, q.store.changes()
+	h.removeAt(h.first)
+	q.rank(index)
+	at, key, namespace, _ := layout.ParseTimer(whole[statebackend.HeaderSize:])
+	if err := fire(at, key, namespace); err != nil {
+		q.abandonCallback(err)
+		return err
+	}
+	q.firing = whole[:0]
+	return q.store.wrote()
+}
+
+// abandonCallback deals with a callback that has not finished, if there is one. Its
+// timer is put back if it has changed nothing; otherwise the store is broken.
+func (q *Queue) abandonCallback(cause error) {
+	s, whole := q.store, q.firing
+	if q.firing = whole[:0]; len(whole) == 0 || s.err != nil {
+		return
+	}
+	if s.changes() != q.changesAtFiring {
+		s.fail(fmt.Errorf("a callback of the timers %q stopped half way: %w", q.Name, cause))
+	} else if !q.dropped {
+		if err := q.put(whole); err != nil {
+			s.fail(err)
+		}
+	}
+}
