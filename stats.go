@@ -20,6 +20,8 @@ type Stats struct {
 	DiskBytes int64
 	// Expired counts the entries that TTL has removed, and TimersFired the timers that have fired.
 	Expired, TimersFired uint64
+	// Late counts the records that came too late for a window or a join.
+	Late uint64
 	// LastPause is how long the latest cut held up the owner.
 	LastPause time.Duration
 	// RestoreTime is how long the task took to open, and ReusedBytes the size of
@@ -53,6 +55,7 @@ func (s *Store) Stats() Stats {
 		DiskBytes:    s.keyed.Delegate.Stats().DiskBytes,
 		Expired:      typed.Expired,
 		TimersFired:  typed.TimersFired,
+		Late:         typed.Late,
 		LastPause:    s.lastPause.Load(),
 		RestoreTime:  s.restoreTime,
 		ReusedBytes:  s.keyed.ReusedBytes,

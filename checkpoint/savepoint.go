@@ -16,7 +16,7 @@ import (
 // SavepointManifest is the name of a savepoint's manifest, which is written last.
 const SavepointManifest = "manifest"
 
-var savepointFormat = wire.Format[Manifest]{Magic: "CAIRNSAV", Version: 1}
+var savepointFormat = wire.Format[Manifest]{Magic: "CAIRNSAV", Version: 2}
 
 // SavepointOptions says how to take a savepoint. The zero value takes a native one and carries on.
 type SavepointOptions struct {

@@ -141,6 +141,8 @@ var taskMetrics = []metric[taskView]{
 		func(v taskView) float64 { return float64(v.Expired) }),
 	ofTask.counter("cairn_timers_fired_total", "Timers that have fired.",
 		func(v taskView) float64 { return float64(v.TimersFired) }),
+	ofTask.counter("cairn_late_records_total", "Records that came too late for a window or a join.",
+		func(v taskView) float64 { return float64(v.Late) }),
 	ofTask.gauge("cairn_restore_seconds", "Time that the store took to open.",
 		func(v taskView) float64 { return v.RestoreTime.Seconds() }),
 	ofTask.gauge("cairn_restore_reused_bytes", "Size of the tables that the restore found on the local disk.",

@@ -51,7 +51,7 @@ type Cohort struct {
 // CohortState is what a cohort knows of one set of event timers, or of one state with a TTL.
 type CohortState struct {
 	Name string `cbor:"1,keyasint"`
-	// Closed is the time through which the timers count as fired, ahead of the watermark.
+	// Closed is the time through which the timers count as fired, unless that is below the watermark.
 	Closed *int64 `cbor:"2,keyasint,omitempty"`
 	// Millis and EventTime are the TTL that the entries have been under.
 	Millis    int64 `cbor:"3,keyasint,omitempty"`

@@ -66,9 +66,9 @@ func (t *Timers[K]) Next() (at int64, pending bool, err error) {
 // fired, or false if there is none yet. A record for a window whose timer is at or
 // before it is late. It never falls, and no restart or rescale changes it.
 //
-// It is the watermark of the key, or the last timer of this set that an
-// [EndOfInput] has fired if that is later. For keys that the task has taken over
-// from a slower one, it is below the store's [Watermark].
+// It is the watermark of the key, or the time through which this set has fired if
+// that is later. For keys that the task has taken over from a slower one, it is
+// below the store's [Watermark].
 func (t *Timers[K]) Watermark(key K) (at int64, known bool, err error) {
 	var encoded []byte
 	if t.queue.WatermarksDiffer() {

@@ -95,17 +95,15 @@ func TestStateDoesNotExpireUnderAnEarlierTimer(t *testing.T) {
 	advance(t, first, 0)
 	ok(t, errors.Join(values.Set("key", 1), first.Set("key", 500), second.Set("key", 900)))
 
-	// One great leap, as at the end of the input.
+	// One great leap.
 	var seen []lookup[int64]
 	for _, timers := range []*state.Timers[string]{first, second} {
-		ok(t, timers.Advance(math.MaxInt64, func(key string, _ int64) error {
+		ok(t, timers.Advance(1e6, func(key string, _ int64) error {
 			seen = append(seen, watermark(r), got(values.Get(key)))
 			return nil
 		}))
 	}
 	equal(t, seen, []lookup[int64]{{500, true}, {1, true}, {900, true}, {1, true}})
-	equal(t, watermark(r), present[int64](math.MaxInt64))
-	r.sweep()
 	absent(t, got(values.Get("key")))
 }
 

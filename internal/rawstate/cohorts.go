@@ -103,7 +103,7 @@ func (s *Store) saveCohorts(unkeyed *ref.Unkeyed) {
 			saved[i].Target = c.target.pointer()
 		}
 		for _, e := range s.states {
-			if e.closed != nil && e.closed[i].after(c.watermark) {
+			if e.closed != nil && e.closed[i].known && !c.watermark.after(e.closed[i]) {
 				saved[i].States = append(saved[i].States, ref.CohortState{Name: e.Name, Closed: e.closed[i].pointer()})
 			} else if e.table != nil && len(e.table.expiries) > 0 {
 				saved[i].States = append(saved[i].States, e.table.expiries[i].save())

@@ -21,8 +21,8 @@ type entry struct {
 	// restored holds the elements of operator state until it is declared.
 	restored [][]byte
 
-	// closed has, for each cohort, the time through which event timers count as
-	// fired because an input has ended. It is nil if there is none.
+	// closed has, for each cohort, the time through which this set of event timers
+	// has fired, which can be ahead of the watermark. It is nil until the first Advance.
 	closed []mark
 
 	// A declared state has one of these. So has any state with a TTL.

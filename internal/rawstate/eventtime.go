@@ -18,10 +18,14 @@ func (s *Store) SetRecordTime(at int64) {
 }
 
 // Watermark returns the latest time through which any key's timers count as fired.
+// A callback does not see how far other sets have been advanced.
 func (s *Store) Watermark() (int64, bool) {
-	var highest mark
+	highest := s.firing.eventTime
 	for i := range s.cohorts {
 		highest = highest.orLater(s.reached(i))
+	}
+	if s.firing.eventTime.known {
+		return highest.at, true
 	}
 	for _, q := range s.eventQueues {
 		for _, closed := range q.closed {
@@ -69,6 +73,9 @@ func (q *Queue) Watermark(key []byte) (at int64, known bool, err error) {
 		index = q.store.cohortOf(group)
 	}
 	reached := q.store.reached(index)
+	if f := &q.store.firing; f.eventTime.known && reached == f.eventTime && f.callback != q && reached.at > math.MinInt64 {
+		reached.at-- // another set has brought event time here, and this one's timers may be still to come
+	}
 	if q.closed != nil {
 		reached = reached.orLater(q.closed[index])
 	}
@@ -81,6 +88,13 @@ func (e *entry) close(index int, through int64) {
 		e.closed = make([]mark, len(e.store.cohorts))
 	}
 	e.closed[index] = e.closed[index].orLater(markAt(through))
+}
+
+// closeAll is close for every cohort.
+func (e *entry) closeAll(through int64) {
+	for i := range e.store.cohorts {
+		e.close(i, through)
+	}
 }
 
 // AdvanceWatermark raises event time towards to. It stops at the first pending

@@ -68,7 +68,8 @@ func (q *Queue) Advance(to int64, fire Fire) error {
 	if err == nil && first != nobody {
 		err = q.fireAll(to, fire)
 	}
-	if err == nil && q.Kind == catalog.EventTimers {
+	if err == nil && q.Kind == catalog.EventTimers && to < cohort.EndOfTime {
+		q.closeAll(to)
 		err = q.store.AdvanceWatermark(to)
 	}
 	return cmp.Or(err, q.setAlarm())
@@ -133,13 +134,10 @@ func (q *Queue) enter(at, to int64) error {
 		return nil
 	}
 	s.firing.eventTime, s.recordTime = markAt(at), at
-	if to < cohort.EndOfTime {
-		return s.AdvanceWatermark(at)
+	if q.closeAll(at); to >= cohort.EndOfTime {
+		return nil
 	}
-	for i := range s.cohorts {
-		q.close(i, at)
-	}
-	return nil
+	return s.AdvanceWatermark(at)
 }
 
 // fireFront fires the first timer of a head.

@@ -37,6 +37,8 @@ type Stats struct {
 	// Expired is the number of entries removed because their TTL had passed.
 	Expired     uint64
 	TimersFired uint64
+	// Late is the number of records that were refused as late.
+	Late uint64
 }
 
 // Store is the state of one task.
@@ -68,9 +70,9 @@ type Store struct {
 	// spare holds closed scanners, for their buffers.
 	spare []*Scanner
 
-	expired, fired atomic.Uint64
-	broken         atomic.Error
-	output         Output
+	expired, fired, late atomic.Uint64
+	broken               atomic.Error
+	output               Output
 }
 
 // New returns the store of a task, holding what config.Restored describes.
@@ -142,7 +144,12 @@ func (s *Store) Snapshot() (ref.Unkeyed, error) {
 }
 
 // Stats may be called from any goroutine.
-func (s *Store) Stats() Stats { return Stats{Expired: s.expired.Load(), TimersFired: s.fired.Load()} }
+func (s *Store) Stats() Stats {
+	return Stats{Expired: s.expired.Load(), TimersFired: s.fired.Load(), Late: s.late.Load()}
+}
+
+// CountLate counts a record that came too late for its window.
+func (s *Store) CountLate() { s.late.Inc() }
 
 // Broken returns the fault that broke the store, or nil. Any goroutine may call it.
 func (s *Store) Broken() error { return s.broken.Load() }

@@ -31,7 +31,7 @@ func get[T any](s structure, key int) (value T) {
 
 func unframe(t *testing.T, magic string, record []byte) (body structure) {
 	end := len(record) - 8
-	if string(record[:10]) != magic+"\x00\x01" || xxh3.Hash(record[:end]) != binary.BigEndian.Uint64(record[end:]) {
+	if string(record[:9]) != magic+"\x00" || record[9] < 1 || record[9] > 2 || xxh3.Hash(record[:end]) != binary.BigEndian.Uint64(record[end:]) {
 		t.Fatalf("the frame of %s is not as documented", magic)
 	}
 	specimen.Do(cbor.Unmarshal(record[10:end], &body))

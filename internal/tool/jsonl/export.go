@@ -64,18 +64,22 @@ type exported struct {
 	start []byte
 }
 
+func (e *exporter) wants(state string) bool {
+	return len(e.wanted) == 0 || slices.Contains(e.wanted, state)
+}
+
 func (e *exporter) describe(o *workcopy.Operator) error {
 	operator := name(o.Name())
 	if err := e.encoder.Encode(operatorLine{Type: operatorType, Operator: operator, Parallelism: len(o.Tasks)}); err != nil {
 		return err
 	}
-	for _, line := range taskLines(o) {
+	for _, line := range e.taskLines(o) {
 		if err := e.encoder.Encode(line); err != nil {
 			return err
 		}
 	}
 	for _, state := range o.States() {
-		if len(e.wanted) > 0 && !slices.Contains(e.wanted, state.Name) {
+		if !e.wants(state.Name) {
 			continue
 		}
 		start, err := json.Marshal(struct {

@@ -32,7 +32,7 @@ type taskState struct {
 }
 
 // taskLines leaves out the tasks of which there is nothing to say.
-func taskLines(o *workcopy.Operator) (lines []taskLine) {
+func (e *exporter) taskLines(o *workcopy.Operator) (lines []taskLine) {
 	for i, task := range o.Tasks {
 		for _, c := range cohort.Of(ref.Unkeyed{Cohorts: task.Cohorts}, o.Groups(i)) {
 			line := taskLine{
@@ -43,7 +43,7 @@ func taskLines(o *workcopy.Operator) (lines []taskLine) {
 				line.Groups = &[2]int{c.Groups.Start, c.Groups.End}
 			}
 			for _, s := range c.States {
-				if shown, needed := showState(o, s); needed {
+				if shown, needed := showState(o, s); needed && e.wants(s.Name) {
 					line.States = append(line.States, shown)
 				}
 			}
