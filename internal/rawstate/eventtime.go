@@ -17,6 +17,9 @@ func (s *Store) SetRecordTime(at int64) {
 	}
 }
 
+// RecordTime returns the event time of the record or timer in hand, or [math.MinInt64] if it has none.
+func (s *Store) RecordTime() int64 { return s.recordTime }
+
 // Watermark returns the latest time through which any key's timers count as fired.
 // A callback does not see how far other sets have been advanced.
 func (s *Store) Watermark() (int64, bool) {
