@@ -1,0 +1,113 @@
+package window
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/rawstate"
+	"github.com/cairn-state/cairn/state"
+)
+
+// timeLimit bounds times on either side of the epoch, so that adding durations cannot overflow.
+const timeLimit = 1 << 60
+
+var errNoCallback = errors.New("it needs a callback for its results, and one for its late records")
+
+// Late is a record that came after a result which it belongs in was final.
+type Late[K, V any] struct {
+	Key   K
+	At    int64
+	Value V
+	// Kept says that the record still counts in later results: those of sliding
+	// windows that are open, or of lookups in a table.
+	Kept bool
+}
+
+// operator is what windows and joins have in common: a name, timers and a lateness.
+type operator[K any] struct {
+	store    state.Handle
+	raw      *rawstate.Store
+	name     string
+	lateness int64
+	// timers carry a number besides the key, whose meaning is up to fire.
+	timers *state.Timers[state.Scoped[K, int64]]
+	fire   func(timer state.Scoped[K, int64], at int64) error
+}
+
+// declare declares the timers, and refuses stored state that another definition has written.
+func (o *operator[K]) declare(keys codec.Codec[K], definition string) error {
+	stored, err := state.NewBroadcastMap(o.store, o.part("definition"), codec.String, codec.String)
+	if err != nil {
+		return err
+	}
+	was, found, err := stored.Get("")
+	if err != nil {
+		return err
+	}
+	if found && was != definition {
+		return fmt.Errorf("it is %w: it holds %s, but is declared as %s; give it a new name, and Drop the old one",
+			state.ErrIncompatible, was, definition)
+	}
+	if o.timers, err = state.NewEventTimers(o.store, o.part("timers"), state.Namespaced(keys, codec.Int64)); err != nil {
+		return err
+	}
+	o.raw = rawstate.Of(o.store)
+	return stored.Put("", definition)
+}
+
+// part names one of the operator's states.
+func (o *operator[K]) part(part string) string { return o.name + partSeparator + part }
+
+const partSeparator = "#"
+
+// Drop deletes all that the named windows or join have stored, declared or not.
+// In a job, every task must drop it.
+func Drop(store state.Handle, name string) error {
+	for _, info := range state.Describe(store) {
+		if part, ok := strings.CutPrefix(info.Name, name+partSeparator); ok && !strings.Contains(part, partSeparator) {
+			if err := state.Drop(store, info.Name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Advance says that no more records are expected at or before the watermark. It gives
+// the results that are then due, in order of time, and frees what is no longer needed.
+// At the end of the input, advance to [state.EndOfInput].
+func (o *operator[K]) Advance(watermark int64) error {
+	return o.fail(o.timers.Advance(watermark, o.fire))
+}
+
+// apply runs the changes of one record, all or nothing. It gives them the present of
+// the record's key: the first instant after its watermark.
+func (o *operator[K]) apply(key K, at int64, change func(now int64) error) error {
+	if at <= -timeLimit || at >= timeLimit {
+		return o.fail(fmt.Errorf("%d is no time in Unix milliseconds: the limit is 2^60", at))
+	}
+	watermark, known, err := o.timers.Watermark(state.In(key, int64(0)))
+	if err != nil {
+		return o.fail(err)
+	}
+	now := int64(-timeLimit)
+	if known {
+		now = min(max(watermark, -timeLimit), 2*timeLimit) + 1
+	}
+	return o.fail(o.raw.Together(func() error { return change(now) }))
+}
+
+func (o *operator[K]) fail(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("window %q: %w", o.name, err)
+}
+
+// report counts a late record and hands it to the user.
+func report[K, V any](o *operator[K], late func(Late[K, V]) error, record Late[K, V]) error {
+	o.raw.CountLate()
+	return late(record)
+}

@@ -1,0 +1,88 @@
+package window
+
+import "github.com/cairn-state/cairn/state"
+
+// panes holds a key's records once, by time, for all the windows that overlap there.
+type panes[K, V, Out any] interface {
+	// add reports whether the record's pane is known to have had records before.
+	// seen says that a read may have covered its time.
+	add(key K, at int64, record V, seen bool) (existed bool, err error)
+	read(key K, span Span) (result Out, found bool, err error)
+	// earliest returns a time in the first pane of key.
+	earliest(key K) (at int64, found bool, err error)
+	dropBefore(key K, at int64) error
+}
+
+// sliding keeps overlapping windows over shared panes. A record sets the timer of the
+// next window to end, and each timer sets the next for as long as the key has earlier panes.
+type sliding[K, V, Out any] struct {
+	operator *operator[K]
+	grid
+	panes panes[K, V, Out]
+	emit  func(Result[K, Out]) error
+}
+
+func (s *sliding[K, V, Out]) add(key K, at int64, record V, now int64) (kept, inTime bool, err error) {
+	first := s.endAfter(at)
+	if first > now {
+		if existed, err := s.panes.add(key, at, record, false); existed || err != nil {
+			return true, true, err
+		}
+		return true, true, s.operator.timers.Set(state.In(key, int64(0)), first-1)
+	}
+	horizon := now - s.operator.lateness
+	if floorTo(at, s.step)+s.size <= horizon {
+		return false, false, nil
+	}
+	return true, first > horizon, s.update(key, at, record, max(first, s.endAfter(horizon)), now)
+}
+
+// update adds a record whose windows from first on are open, though some may have given a result.
+func (s *sliding[K, V, Out]) update(key K, at int64, record V, first, now int64) error {
+	var results []Result[K, Out]
+	for end := first; end <= min(now, at+s.size); end += s.step {
+		result := Result[K, Out]{Key: key, Span: s.span(end)}
+		if _, found, err := s.panes.read(key, result.Span); err != nil {
+			return err
+		} else if found {
+			result.Replaces = []Span{result.Span}
+		}
+		results = append(results, result)
+	}
+	if _, err := s.panes.add(key, at, record, true); err != nil {
+		return err
+	}
+	for _, result := range results {
+		if err := s.give(result); err != nil {
+			return err
+		}
+	}
+	return s.operator.timers.Set(state.In(key, int64(0)), s.endAfter(now)-1)
+}
+
+func (s *sliding[K, V, Out]) give(result Result[K, Out]) error {
+	value, found, err := s.panes.read(result.Key, result.Span)
+	if !found || err != nil {
+		return err
+	}
+	result.Value = value
+	return s.emit(result)
+}
+
+func (s *sliding[K, V, Out]) fire(timer state.Scoped[K, int64], at int64) error {
+	key, end := timer.Key, at+1
+	if err := s.give(Result[K, Out]{Key: key, Span: s.span(end)}); err != nil {
+		return err
+	}
+	earliest, found, err := s.panes.earliest(key)
+	if needed := s.endAfter(end-s.operator.lateness) - s.size; found && earliest < needed {
+		if err := s.panes.dropBefore(key, needed); err != nil {
+			return err
+		}
+		earliest, found, err = s.panes.earliest(key)
+	}
+	if !found || earliest >= end {
+		return err
+	}
+	return s.operator.timers.Set(timer, at+s.step)
+}

@@ -1,0 +1,160 @@
+package window
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/state"
+)
+
+// TableJoin joins each record of a stream, the left side, with the row that its
+// key had in a table at the record's time, the right side. A record waits until
+// the watermark less the lateness has reached it, so the result does not depend on
+// which side arrived first. Of a key's older rows only the latest is kept.
+//
+// A record that lies at or before the watermark less the lateness is late, and joins
+// nothing. A change of the table that does is late too, but is kept for the
+// records that follow, unless a newer change has outdated it. For that a removal
+// is remembered for a day beyond the lateness, as Kafka by default keeps a tombstone.
+// The lateness cannot change under one name.
+type TableJoin[K, L, R any] struct {
+	operator[K]
+	stream  Side[K, L]
+	table   Side[K, R]
+	emit    func(Joined[K, L, R]) error
+	waiting buffer[K, L]
+	// rows and removals are a key's history, by time. They never have the same time.
+	rows     *state.Map[K, int64, R]
+	removals *state.Map[K, int64, bool]
+}
+
+// The numbers that a table join's timers carry.
+const (
+	settleTimer int64 = iota
+	removalTimer
+)
+
+const removalLife = int64(24 * time.Hour / time.Millisecond)
+
+// NewTableJoin declares a [TableJoin]. Only the stream may be outer.
+func NewTableJoin[K, L, R any](store state.Handle, name string, keys codec.Codec[K], lateness time.Duration,
+	stream Side[K, L], table Side[K, R], emit func(Joined[K, L, R]) error,
+) (*TableJoin[K, L, R], error) {
+	j := &TableJoin[K, L, R]{operator: newOperator[K](store, name, lateness), stream: stream, table: table, emit: emit}
+	j.fire = j.onTimer
+	err := checkDurations(lateness)
+	switch {
+	case err != nil:
+	case emit == nil || stream.Late == nil || table.Late == nil:
+		err = errNoCallback
+	case table.Outer:
+		err = errors.New("a table cannot be an outer side")
+	default:
+		err = j.declare(keys, fmt.Sprintf("a join with a table, with %v of lateness", lateness))
+	}
+	if err == nil {
+		var err1, err2, err3 error
+		j.waiting, err1 = newBuffer(&j.operator, "waiting", keys, stream.Records)
+		j.rows, err2 = state.NewMap(store, j.part("rows"), keys, codec.Int64, table.Records)
+		j.removals, err3 = state.NewMap(store, j.part("removals"), keys, codec.Int64, codec.Bool)
+		err = cmp.Or(err1, err2, err3)
+	}
+	if err != nil {
+		return nil, j.fail(err)
+	}
+	return j, nil
+}
+
+// AddLeft adds a record of the stream.
+func (j *TableJoin[K, L, R]) AddLeft(key K, at int64, record L) error {
+	return j.apply(key, at, func(now int64) error {
+		if at < now-j.lateness {
+			return report(&j.operator, j.stream.Late, Late[K, L]{Key: key, At: at, Value: record})
+		}
+		if _, err := j.waiting.append(key, at, record); err != nil {
+			return err
+		}
+		return j.settleLater(key, at)
+	})
+}
+
+// AddRight makes row that of key from the given time on. Of two changes at one time, the later call stands.
+func (j *TableJoin[K, L, R]) AddRight(key K, at int64, row R) error {
+	return j.change(key, at, row, func() error {
+		if err := j.rows.Put(key, at, row); err != nil {
+			return err
+		}
+		return j.removals.Delete(key, at)
+	})
+}
+
+// RemoveRight leaves key without a row from the given time on. If that is late, the callback gets a zero row.
+func (j *TableJoin[K, L, R]) RemoveRight(key K, at int64) error {
+	var none R
+	return j.change(key, at, none, func() error {
+		return cmp.Or(j.removals.Put(key, at, true), j.rows.Delete(key, at), j.timers.Set(state.In(key, removalTimer), at+j.lateness+removalLife))
+	})
+}
+
+func (j *TableJoin[K, L, R]) change(key K, at int64, row R, write func() error) error {
+	return j.apply(key, at, func(now int64) error {
+		if err := write(); err != nil {
+			return err
+		}
+		horizon := now - j.lateness
+		if at >= horizon {
+			return j.settleLater(key, at)
+		}
+		if err := j.forget(key, horizon-1); err != nil {
+			return err
+		}
+		return report(&j.operator, j.table.Late, Late[K, R]{key, at, row, true})
+	})
+}
+
+func (j *TableJoin[K, L, R]) settleLater(key K, at int64) error {
+	return j.timers.Set(state.In(key, settleTimer), at+j.lateness)
+}
+
+func (j *TableJoin[K, L, R]) onTimer(timer state.Scoped[K, int64], due int64) error {
+	if timer.Namespace == removalTimer {
+		return j.removals.Delete(timer.Key, due-j.lateness-removalLife)
+	}
+	return j.settle(timer.Key, due-j.lateness)
+}
+
+// settle joins the records of an instant whose row can no longer change.
+func (j *TableJoin[K, L, R]) settle(key K, at int64) error {
+	if err := j.forget(key, at); err != nil {
+		return err
+	}
+	for record, err := range j.waiting.Range(key, during(at, at)) {
+		if err != nil {
+			return err
+		}
+		row, found, err := first(j.rows.Range(key, state.Through(at))) // read anew, as each result is the user's to keep
+		if err == nil && (found || j.stream.Outer) {
+			err = j.emit(Joined[K, L, R]{key, record.Value, row.Value, at, row.Key, true, found})
+		}
+		if err = cmp.Or(err, j.waiting.Delete(key, record.Key)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// forget deletes a key's rows through a time, but for the one that it has then.
+func (j *TableJoin[K, L, R]) forget(key K, at int64) error {
+	row, hasRow, err1 := first(j.rows.Range(key, state.Through(at).Backward()))
+	removal, removed, err2 := first(j.removals.Range(key, state.Through(at).Backward()))
+	if err := cmp.Or(err1, err2); err != nil || !hasRow {
+		return err
+	}
+	if removed && removal.Key > row.Key {
+		return j.rows.DeleteRange(key, state.Through(at))
+	}
+	return j.rows.DeleteRange(key, state.Below(row.Key))
+}
