@@ -99,8 +99,8 @@ func (l *Ledger) Fail(id ref.MaterializationID, now time.Time) {
 	}
 }
 
-// Cancel ends a run that was given up on purpose, and forgets one that is owed.
-func (l *Ledger) Cancel(id ref.MaterializationID, now time.Time) {
+// cancel ends a run that was given up on purpose, and forgets one that is owed.
+func (l *Ledger) cancel(id ref.MaterializationID, now time.Time) {
 	if l.find(id, Uploading) >= 0 {
 		l.owedSince = nil
 		l.end(id, Uploading, now)

@@ -97,7 +97,7 @@ func (m *Materializer) run(ctx context.Context, id ref.MaterializationID) {
 	case err == nil:
 		m.adopt(base, started)
 	case stopped:
-		m.ledger.Cancel(id, time.Now())
+		m.ledger.cancel(id, time.Now())
 		result.Err = fmt.Errorf("materialization %d was cancelled: %w", id, statebackend.ErrClosed)
 	default:
 		result.Err = m.fail(id, err)
