@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/message"
 )
 
 // closePatience is how long a Close waits for the program's own code, which may be stuck or be the caller.
@@ -25,7 +25,7 @@ func (s *Store) Close() error {
 			h.Close()
 		}
 	}
-	s.send(s.report(checkpoint.Close, s.nextCut))
+	s.send(s.report(message.Close, s.nextCut))
 	err := s.release()
 	if s.standalone {
 		return errors.Join(err, s.job.Close())

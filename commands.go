@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cairn-state/cairn/internal/message"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/ref"
 )
 
@@ -12,7 +14,9 @@ import (
 const maxWaitingTriggers = 64
 
 // Receive takes a command for a task whose job is in another process. It does not block, and sends no report.
-func (s *Store) Receive(command Command) {
+func (s *Store) Receive(command Command) { s.receive(sealed.Open(command)) }
+
+func (s *Store) receive(command message.Command) {
 	if !s.sameEpoch(command.Epoch) {
 		return
 	}
@@ -23,7 +27,7 @@ func (s *Store) Receive(command Command) {
 		if len(s.triggers) == 0 {
 			s.triggeredAt = time.Now()
 		}
-		s.triggers = append(s.triggers[max(0, len(s.triggers)-maxWaitingTriggers+1):], *command.Trigger)
+		s.triggers = append(s.triggers[max(0, len(s.triggers)-maxWaitingTriggers+1):], carried(*command.Trigger))
 		s.mu.Unlock()
 		s.due.Raise()
 	case command.Completed != nil:
@@ -37,6 +41,13 @@ func (s *Store) Receive(command Command) {
 	case command.Halt != nil && command.Halt.Attempt == s.info.Attempt:
 		s.halt(cmp.Or(command.Halt.Cause.Err(), ErrStaleAttempt))
 	}
+}
+
+// carried returns a trigger as engines see it.
+func carried(body message.Trigger) Trigger {
+	trigger := sealed.In[Trigger](body)
+	trigger.ID, trigger.Epoch = body.ID, body.Epoch
+	return trigger
 }
 
 // sameEpoch also halts a task that has outlived its coordinator: the new one

@@ -8,6 +8,9 @@ import (
 
 	"github.com/cairn-state/cairn/changelog"
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/format/manifests"
+	"github.com/cairn-state/cairn/internal/message"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/savepoint"
@@ -19,7 +22,7 @@ type cut struct {
 	holdings registry.Holdings
 	keyed    *changelog.Cut
 	// state lacks its parts.
-	state checkpoint.TaskState
+	state manifests.TaskState
 	waits []func(context.Context) error
 
 	// saving is the copy for a savepoint, and putSaved stores a further file of it.
@@ -47,9 +50,9 @@ func (s *Store) Cut(trigger Trigger) error {
 		s.decline(trigger.ID, s.holder.Holdings(), checkpoint.TaskFailed, err)
 		return err
 	}
-	ctx, cancel := context.WithTimeout(s.life, trigger.Timeout)
-	if trigger.Savepoint != nil {
-		if err := s.startSavepoint(ctx, trigger.Savepoint, c); err != nil {
+	ctx, cancel := context.WithTimeout(s.life, sealed.Open(trigger).Timeout)
+	if target := sealed.Open(trigger).Savepoint; target != nil {
+		if err := s.startSavepoint(ctx, target, c); err != nil {
 			cancel()
 			s.decline(trigger.ID, c.holdings, checkpoint.SavepointFailed, err)
 			return s.Err() // a bad destination is for whoever asked to hear of, and must not end the task
@@ -88,7 +91,7 @@ func (s *Store) admit(trigger Trigger) bool {
 	if s.closed || !s.sameEpoch(trigger.Epoch) {
 		return false
 	}
-	s.learnCompleted(trigger.Completed)
+	s.learnCompleted(sealed.Open(trigger).Completed)
 	if final := s.finalReport(); final != nil {
 		s.send(*final) // the coordinator may not have it
 		return false
@@ -130,7 +133,7 @@ func (s *Store) capture(trigger Trigger, final bool) (c *cut, err error) {
 	return c, nil
 }
 
-func (s *Store) startSavepoint(ctx context.Context, target *checkpoint.SavepointTarget, c *cut) (err error) {
+func (s *Store) startSavepoint(ctx context.Context, target *message.SavepointTarget, c *cut) (err error) {
 	// The coordinator runs one at a time, so it has given up the last one even if no notice said so.
 	if s.saving != nil {
 		s.saving.Cancel()

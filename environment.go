@@ -10,7 +10,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/coordinator"
+	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/restore"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
@@ -72,8 +73,8 @@ func (e *environment) pooled(store storage.Storage, pools ...*semaphore.Weighted
 	return limited
 }
 
-func (e *environment) coordinatorConfig(job JobOptions) checkpoint.Config {
-	config := checkpoint.Config{
+func (e *environment) coordinatorConfig(job JobOptions) coordinator.Config {
+	config := coordinator.Config{
 		Storage: e.bound(e.Storage), Operators: job.Operators, Unaligned: job.Unaligned, DropOperators: job.DropOperators,
 		KeyGroups: e.KeyGroups, Policy: e.Checkpoints, Start: e.Start, Logger: e.Logger,
 		OpenLocation: func(ctx context.Context, location string) (storage.Storage, error) {
@@ -93,7 +94,7 @@ func (e *environment) coordinatorConfig(job JobOptions) checkpoint.Config {
 	return config
 }
 
-func (e *environment) destination(ctx context.Context, target *checkpoint.SavepointTarget) (store storage.Storage, err error) {
+func (e *environment) destination(ctx context.Context, target *message.SavepointTarget) (store storage.Storage, err error) {
 	if store = target.Storage; store == nil {
 		store, err = e.OpenLocation(ctx, target.Location)
 	}

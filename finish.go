@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/message"
 )
 
 // Finish says that the task has reached the end of its input, and waits until its
@@ -40,7 +40,7 @@ func (s *Store) storeFinalState(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	report := s.report(checkpoint.Finish, s.nextCut)
+	report := s.report(message.Finish, s.nextCut)
 	report.Holdings = &c.holdings
 	if err = c.awaitHooks(ctx); err == nil {
 		err = s.awaitReports(ctx)
@@ -60,7 +60,7 @@ func (s *Store) storeFinalState(ctx context.Context) error {
 	return nil
 }
 
-func (s *Store) finalReport() *Report {
+func (s *Store) finalReport() *message.Report {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.final

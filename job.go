@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/coordinator"
+	"github.com/cairn-state/cairn/internal/message"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -15,7 +17,7 @@ import (
 // [OpenTask], Connect and Receive. Any goroutine may call a Job.
 type Job struct {
 	env         *environment
-	coordinator *checkpoint.Coordinator
+	coordinator *coordinator.Coordinator
 }
 
 // OpenJob takes over the location, which fences its former owner, and prepares
@@ -25,11 +27,11 @@ func OpenJob(ctx context.Context, options Options, job JobOptions) (*Job, error)
 	if err != nil {
 		return nil, err
 	}
-	coordinator, err := checkpoint.Open(ctx, env.coordinatorConfig(job))
+	opened, err := coordinator.Open(ctx, env.coordinatorConfig(job))
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", env.Storage.Location(), err)
 	}
-	return &Job{env: env, coordinator: coordinator}, nil
+	return &Job{env: env, coordinator: opened}, nil
 }
 
 // KeyGroups returns the number of key groups, for routing keys to tasks.
@@ -38,17 +40,17 @@ func (j *Job) KeyGroups() int { return j.coordinator.KeyGroups() }
 // OpenTask restores one task in this process, from the latest checkpoint.
 // To open a task for a second time, call Failover first.
 func (j *Job) OpenTask(ctx context.Context, task TaskID) (*Store, error) {
-	assignment, err := j.Assign(ctx, task)
+	assignment, err := j.coordinator.Assign(ctx, task)
 	if err != nil {
 		return nil, err
 	}
 	// A report is refused only once the attempt has ended, which the task is told.
-	store, err := openStore(ctx, j.env, assignment, func(report Report) { _ = j.Receive(report) })
+	store, err := openStore(ctx, j.env, assignment, func(report message.Report) { _ = j.coordinator.Receive(report) })
 	if err != nil {
 		return nil, err
 	}
 	store.job = j
-	if err := j.coordinator.Connect(task, assignment.Attempt, store.Receive); err != nil {
+	if err := j.coordinator.Connect(task, assignment.Attempt, store.receive); err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	return store, nil
@@ -57,7 +59,8 @@ func (j *Job) OpenTask(ctx context.Context, task TaskID) (*Store, error) {
 // Assign begins an attempt of a task in another process. Carry the assignment
 // there, give it to [OpenTask], and call Connect once that has returned.
 func (j *Job) Assign(ctx context.Context, task TaskID) (Assignment, error) {
-	return j.coordinator.Assign(ctx, task)
+	assignment, err := j.coordinator.Assign(ctx, task)
+	return sealed.In[Assignment](assignment), err
 }
 
 // Connect says that an assigned task is running. send is to carry each command to
@@ -67,14 +70,14 @@ func (j *Job) Connect(assignment Assignment, send func(Command)) error {
 		return errors.New("a task needs a way to receive commands")
 	}
 	var outbox mailbox.Queue
-	return j.coordinator.Connect(assignment.Task, assignment.Attempt, func(command Command) {
-		outbox.Post(func() { send(command) })
+	return j.coordinator.Connect(assignment.Task(), sealed.Open(assignment).Attempt, func(command message.Command) {
+		outbox.Post(func() { send(sealed.In[Command](command)) })
 	})
 }
 
 // Receive takes a report from a task in another process. Reports may be late,
 // repeated or reordered. After ErrStaleAttempt, have the sender closed.
-func (j *Job) Receive(report Report) error { return j.coordinator.Receive(report) }
+func (j *Job) Receive(report Report) error { return j.coordinator.Receive(sealed.Open(report)) }
 
 // Failover ends a region's tasks, and aborts the checkpoints in flight. Close the
 // region's stores and open them again; they restore from the last completed

@@ -4,6 +4,7 @@ import (
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/savepoint"
 )
 
 // These types are defined, and documented in full, in the packages that do the
@@ -23,7 +24,7 @@ type (
 	// MaterializePolicy says when to upload a new base (Every, LogBytes), so that the log can be truncated.
 	MaterializePolicy = materializer.Policy
 	// SavepointOptions says whether a savepoint is Canonical, and whether the job is to Stop with it.
-	SavepointOptions = checkpoint.SavepointOptions
+	SavepointOptions = savepoint.Options
 	// Pending is a checkpoint or savepoint on its way to storage.
 	Pending = checkpoint.Pending
 	// Result describes a checkpoint or savepoint that has ended.

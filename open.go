@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn/changelog"
+	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/internal/restore"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/ref"
@@ -26,13 +28,13 @@ func OpenTask(ctx context.Context, options Options, assignment Assignment, send 
 		return nil, errors.New("a task needs a way to send reports")
 	}
 	env, err := newEnvironment(options)
-	if err = cmp.Or(err, assignment.Validate()); err != nil {
+	if err = cmp.Or(err, sealed.Open(assignment).Validate()); err != nil {
 		return nil, err
 	}
-	return openStore(ctx, env, assignment, send)
+	return openStore(ctx, env, sealed.Open(assignment), func(report message.Report) { send(sealed.In[Report](report)) })
 }
 
-func openStore(ctx context.Context, env *environment, a Assignment, send func(Report)) (*Store, error) {
+func openStore(ctx context.Context, env *environment, a message.Assignment, send func(message.Report)) (*Store, error) {
 	started := time.Now()
 	dir, err := env.openWorkDir(a.Task)
 	if err != nil {
@@ -58,7 +60,7 @@ func openStore(ctx context.Context, env *environment, a Assignment, send func(Re
 }
 
 // restore builds the store's layers from the bottom up. After an error, call release.
-func (s *Store) restore(ctx context.Context, a Assignment) error {
+func (s *Store) restore(ctx context.Context, a message.Assignment) error {
 	env := s.env
 	location, logger := env.pooled(env.Storage, env.Resources.uploads), env.Logger.With("task", a.Task.String())
 	s.holder = registry.NewHolder(location, a.Attempt, a.State.Objects())

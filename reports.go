@@ -7,13 +7,15 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/format/manifests"
+	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 )
 
 // acknowledge waits, off the owner's goroutine, until a cut is stored, and tells the coordinator how that ended.
 func (s *Store) acknowledge(ctx context.Context, trigger Trigger, c *cut) {
-	report := s.report(checkpoint.Acknowledge, trigger.ID)
+	report := s.report(message.Acknowledge, trigger.ID)
 	report.Holdings = &c.holdings
 	var err error
 	reason := checkpoint.UploadFailed
@@ -43,7 +45,7 @@ func (s *Store) acknowledge(ctx context.Context, trigger Trigger, c *cut) {
 }
 
 // store waits until the cut's share of a checkpoint is in storage.
-func (s *Store) store(ctx context.Context, c *cut) (*checkpoint.TaskState, error) {
+func (s *Store) store(ctx context.Context, c *cut) (*manifests.TaskState, error) {
 	// The segments are on their way already, so this upload runs beside theirs.
 	state, err := c.state.Spill(ctx, s.holder.Put)
 	if err != nil {
@@ -59,7 +61,7 @@ func (s *Store) store(ctx context.Context, c *cut) (*checkpoint.TaskState, error
 }
 
 // save waits until the cut's share of a savepoint is at its destination.
-func (c *cut) save(ctx context.Context) (*checkpoint.TaskState, error) {
+func (c *cut) save(ctx context.Context) (*manifests.TaskState, error) {
 	part, err := c.saving.Wait()
 	if err != nil {
 		return nil, err
@@ -79,8 +81,8 @@ func (c *cut) awaitHooks(ctx context.Context) error {
 }
 
 func (s *Store) decline(id CheckpointID, holdings registry.Holdings, reason checkpoint.Reason, cause error) {
-	report := s.report(checkpoint.Decline, id)
-	report.Holdings, report.Reason, report.Cause = &holdings, reason, checkpoint.CauseOf(cause)
+	report := s.report(message.Decline, id)
+	report.Holdings, report.Reason, report.Cause = &holdings, uint8(reason), message.CauseOf(cause)
 	s.send(report)
 }
 
@@ -99,6 +101,6 @@ func (s *Store) awaitReports(ctx context.Context) error {
 	return nil
 }
 
-func (s *Store) report(kind checkpoint.ReportKind, id CheckpointID) Report {
-	return Report{Kind: kind, Task: s.info.Task, Attempt: s.info.Attempt, Checkpoint: id}
+func (s *Store) report(kind message.ReportKind, id CheckpointID) message.Report {
+	return message.Report{Kind: kind, Task: s.info.Task, Attempt: s.info.Attempt, Checkpoint: id}
 }

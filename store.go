@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/internal/restore"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
@@ -33,7 +34,7 @@ type Store struct {
 	job        *Job
 	standalone bool
 	// send carries a report to the coordinator. Any goroutine calls it, with no lock held.
-	send func(Report)
+	send func(message.Report)
 
 	states       *rawstate.Store
 	keyed        *restore.Keyed
@@ -65,7 +66,7 @@ type Store struct {
 	// completed is the latest checkpoint known to have completed.
 	completed *CheckpointID
 	// final is the report of a finished task.
-	final *Report
+	final *message.Report
 }
 
 // Info says which task a store is, and what it was restored from.

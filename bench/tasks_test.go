@@ -11,6 +11,9 @@ import (
 	"github.com/cairn-state/cairn/bench/internal/trial"
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/coordinator"
+	"github.com/cairn-state/cairn/internal/format/manifests"
+	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/state"
@@ -84,32 +87,32 @@ func BenchmarkCoordinator(b *testing.B) {
 
 func benchmarkCoordinator(b *testing.B, tasks int) {
 	ctx, store := b.Context(), storage.NewMemory()
-	coordinator, err := checkpoint.Open(ctx, checkpoint.Config{
+	job, err := coordinator.Open(ctx, coordinator.Config{
 		Storage: store, KeyGroups: 1 << 14, Operators: []checkpoint.Operator{{Name: operator, Parallelism: tasks, Source: true}},
 	})
 	must(b, err)
-	defer coordinator.Close()
+	defer job.Close()
 	simulated := make([]simulatedTask, tasks)
 	for i := range simulated {
-		assignment, err := coordinator.Assign(ctx, ref.TaskID{Operator: operator, Index: i})
+		assignment, err := job.Assign(ctx, ref.TaskID{Operator: operator, Index: i})
 		must(b, err)
-		must(b, coordinator.Connect(assignment.Task, assignment.Attempt, func(checkpoint.Command) {}))
+		must(b, job.Connect(assignment.Task, assignment.Attempt, func(message.Command) {}))
 		simulated[i] = simulatedTask{assignment: assignment, holder: registry.NewHolder(store, assignment.Attempt, assignment.State.Objects())}
 	}
 
 	b.ReportAllocs()
-	reports := make([]checkpoint.Report, tasks)
+	reports := make([]message.Report, tasks)
 	for b.Loop() {
 		b.StopTimer()
 		for i := range simulated {
 			reports[i] = simulated[i].advance(b)
 		}
 		b.StartTimer()
-		pending, err := coordinator.Checkpoint()
+		pending, err := job.Checkpoint()
 		must(b, err)
 		for _, report := range reports {
 			report.Checkpoint = pending.ID()
-			if err := coordinator.Receive(report); err != nil {
+			if err := job.Receive(report); err != nil {
 				b.Fatal(err)
 			}
 		}
@@ -124,14 +127,14 @@ func benchmarkCoordinator(b *testing.B, tasks int) {
 }
 
 type simulatedTask struct {
-	assignment checkpoint.Assignment
+	assignment message.Assignment
 	holder     *registry.Holder
 	rounds     uint64
-	last       checkpoint.TaskState
+	last       manifests.TaskState
 }
 
 // advance replaces the task's objects, and returns an acknowledgement that lacks only its ID.
-func (t *simulatedTask) advance(b *testing.B) checkpoint.Report {
+func (t *simulatedTask) advance(b *testing.B) message.Report {
 	put := func() ref.Object {
 		object, err := t.holder.Put(b.Context(), strings.NewReader("x"), 1)
 		if err != nil {
@@ -142,7 +145,7 @@ func (t *simulatedTask) advance(b *testing.B) checkpoint.Report {
 	t.holder.Release(slices.Collect(t.last.Objects())...)
 	t.rounds++
 	groups, end := t.assignment.Groups(), ref.Position(t.rounds)
-	t.last = checkpoint.TaskState{
+	t.last = manifests.TaskState{
 		NextMaterialization: ref.MaterializationID(t.rounds + 1),
 		Parts: []ref.Part{{
 			Groups: groups,
@@ -153,8 +156,8 @@ func (t *simulatedTask) advance(b *testing.B) checkpoint.Report {
 			Log: []ref.Segment{{Position: end, Object: put()}},
 		}},
 	}
-	return checkpoint.Report{
-		Kind: checkpoint.Acknowledge, Task: t.assignment.Task, Attempt: t.assignment.Attempt,
+	return message.Report{
+		Kind: message.Acknowledge, Task: t.assignment.Task, Attempt: t.assignment.Attempt,
 		State: new(t.last), Holdings: new(t.holder.Holdings()),
 	}
 }

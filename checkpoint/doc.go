@@ -1,10 +1,7 @@
-// Package checkpoint makes the cuts of a job's tasks into consistent, durable
-// checkpoints, and plans their restore.
+// Package checkpoint has the names that pass between an engine and a job: what to
+// ask for ([Policy], [Start]), what comes of it ([Pending], [Result], [Failure]), and
+// the messages that the engine carries ([Assignment], [Trigger], [Command], [Report]).
+// The root package repeats most of them, and has the calls that use them.
 //
-// A [Manifest] names everything in one checkpoint. It is committed by creating
-// the next [Head] record, only if absent, which is also how a new owner fences
-// the old one. A [Coordinator] owns a location: it gives each task an
-// [Assignment], sends it a [Command] for each cut, and collects its [Report].
-//
-// Most programs use this package through the root package, which runs the task's side.
+// [ReadHead] and [ReadSavepoint] say what is stored, without disturbing its owner.
 package checkpoint

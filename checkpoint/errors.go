@@ -4,13 +4,14 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cairn-state/cairn/internal/sentinel"
 	"github.com/cairn-state/cairn/ref"
 )
 
 var (
 	// ErrFenced means that somebody else has opened the location. The outcome of
 	// whatever was in progress is unknown, and nothing may be cleaned up.
-	ErrFenced = errors.New("another owner has taken over the location")
+	ErrFenced = sentinel.ErrFenced
 	// ErrTooManyFailures is wrapped, with the last cause, once checkpoints have
 	// failed for as long as Policy.FailureLimit allows.
 	ErrTooManyFailures = errors.New("too many checkpoints in a row have failed")
@@ -20,11 +21,11 @@ var (
 	ErrBusy = errors.New("too many cuts are in flight")
 	// ErrStaleAttempt is wrapped by the error for a message from a task that has been replaced.
 	// That task must close, and restore under a new assignment.
-	ErrStaleAttempt = errors.New("the attempt has ended")
+	ErrStaleAttempt = sentinel.ErrStaleAttempt
 	// ErrNoState is wrapped by the error for reading a location that Cairn has not written.
-	ErrNoState = errors.New("no checkpoint or savepoint is stored here")
+	ErrNoState = sentinel.ErrNoState
 	// ErrExpired is wrapped by the error for a checkpoint that is not, or no longer, retained.
-	ErrExpired = errors.New("not retained")
+	ErrExpired = sentinel.ErrExpired
 )
 
 // Failure is why one checkpoint or savepoint did not complete.

@@ -1,119 +1,89 @@
 package checkpoint
 
 import (
-	"errors"
-	"time"
-
+	"github.com/cairn-state/cairn/internal/format/wire"
+	"github.com/cairn-state/cairn/internal/message"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/ref"
-	"github.com/cairn-state/cairn/registry"
-	"github.com/cairn-state/cairn/statebackend"
-	"github.com/cairn-state/cairn/storage"
 )
 
-// Assignment starts one attempt of one task.
-type Assignment struct {
-	Task        ref.TaskID  `cbor:"1,keyasint"`
-	Attempt     ref.Attempt `cbor:"2,keyasint"`
-	Parallelism int         `cbor:"3,keyasint"`
-	KeyGroups   int         `cbor:"4,keyasint"`
-	Lineage     ref.Lineage `cbor:"5,keyasint"`
-	Unaligned   bool        `cbor:"6,keyasint,omitempty"`
-	// Restored is the checkpoint that State comes from, or nil if the job starts empty.
-	Restored *ref.CheckpointID `cbor:"7,keyasint,omitempty"`
-	State    TaskState         `cbor:"8,keyasint"`
-	// FirstCut is the lowest trigger that is meant for this attempt.
-	FirstCut ref.CheckpointID `cbor:"9,keyasint"`
+type box[T any] = sealed.Box[T]
+
+// Assignment starts one attempt of one task. An engine only carries it.
+type Assignment struct{ box[message.Assignment] }
+
+// Task returns the task that is to be started.
+func (a Assignment) Task() ref.TaskID { return sealed.Open(a).Task }
+
+// MarshalBinary encodes the message with a version and a checksum.
+func (a Assignment) MarshalBinary() ([]byte, error) {
+	return message.AssignmentFormat.Encode(new(sealed.Open(a)))
 }
 
-// Groups returns the key groups that the task owns.
-func (a Assignment) Groups() ref.Range {
-	return statebackend.GroupsOf(a.Task.Index, a.KeyGroups, max(1, a.Parallelism))
+// UnmarshalBinary replaces the message with what MarshalBinary encoded.
+func (a *Assignment) UnmarshalBinary(data []byte) error {
+	return decode(&a.box, message.AssignmentFormat, data)
 }
 
-// Validate reports an assignment that no coordinator would have made.
-func (a Assignment) Validate() error {
-	if err := validateShape([]Operator{{Name: a.Task.Operator, Parallelism: a.Parallelism}}, a.KeyGroups); err != nil {
-		return err
-	}
-	if a.Task.Index < 0 || a.Task.Index >= a.Parallelism {
-		return errors.New("the task's index is outside its operator's parallelism")
-	}
-	return a.State.validate(a.Groups())
-}
-
-// Trigger asks for a cut. Source tasks get it from the coordinator, and the
-// engine carries it on to the others as a barrier.
+// Trigger asks for a cut. Source tasks get it from the job, and the engine carries it on to the others as a barrier.
 type Trigger struct {
-	ID    ref.CheckpointID `cbor:"1,keyasint"`
-	Epoch ref.Epoch        `cbor:"2,keyasint"`
-	// Completed is the latest completed checkpoint, if any, so that no notice is needed.
-	Completed *ref.CheckpointID `cbor:"3,keyasint,omitempty"`
-	// Timeout limits the task's work on this cut.
-	Timeout time.Duration `cbor:"4,keyasint"`
-	// Savepoint is nil for an ordinary checkpoint.
-	Savepoint *SavepointTarget `cbor:"5,keyasint,omitempty"`
+	ID ref.CheckpointID
+	// Epoch is that of the job's owner. The next owner may use the ID of a cut that never completed again.
+	Epoch ref.Epoch
+	box[message.Trigger]
 }
 
 // IsCheckpoint reports whether the cut is to become a checkpoint, as all but an intermediate savepoint do.
-func (t Trigger) IsCheckpoint() bool { return t.Savepoint == nil || t.Savepoint.Stop }
+func (t Trigger) IsCheckpoint() bool { return sealed.Open(t).IsCheckpoint() }
 
 // IsStop reports whether this is the job's last cut. A source must emit nothing after it.
-func (t Trigger) IsStop() bool { return t.Savepoint != nil && t.Savepoint.Stop }
+func (t Trigger) IsStop() bool { return sealed.Open(t).IsStop() }
 
-// SavepointTarget is the part of a trigger that asks for a savepoint.
-type SavepointTarget struct {
-	// ID is random, and begins the names of the savepoint's files.
-	ID        string `cbor:"1,keyasint"`
-	Location  string `cbor:"2,keyasint"`
-	Canonical bool   `cbor:"3,keyasint,omitempty"`
-	Stop      bool   `cbor:"4,keyasint,omitempty"`
-	// Storage is Location, opened. It is nil once the trigger has been serialized.
-	Storage storage.Storage `cbor:"-"`
+// MarshalBinary encodes the message with a version and a checksum.
+func (t Trigger) MarshalBinary() ([]byte, error) {
+	body := sealed.Open(t)
+	body.ID, body.Epoch = t.ID, t.Epoch
+	return message.TriggerFormat.Encode(&body)
 }
 
-// Command is a message from the coordinator to a task. One of its pointers is set.
-type Command struct {
-	Epoch   ref.Epoch `cbor:"1,keyasint"`
-	Trigger *Trigger  `cbor:"2,keyasint,omitempty"`
-	// Completed and Aborted are notices. They only save time, and may be lost.
-	Completed *ref.CheckpointID `cbor:"3,keyasint,omitempty"`
-	Aborted   *ref.CheckpointID `cbor:"4,keyasint,omitempty"`
-	// Halt says that the job has failed, or that the attempt has been replaced.
-	Halt *Halt `cbor:"5,keyasint,omitempty"`
+// UnmarshalBinary replaces the message with what MarshalBinary encoded.
+func (t *Trigger) UnmarshalBinary(data []byte) error {
+	err := decode(&t.box, message.TriggerFormat, data)
+	t.ID, t.Epoch = sealed.Open(t).ID, sealed.Open(t).Epoch
+	return err
 }
 
-// Halt tells one attempt to stop working.
-type Halt struct {
-	Attempt ref.Attempt `cbor:"1,keyasint"`
-	Cause   Cause       `cbor:"2,keyasint"`
+// Command is a message from a job to a task. An engine only carries it.
+type Command struct{ box[message.Command] }
+
+// MarshalBinary encodes the message with a version and a checksum.
+func (c Command) MarshalBinary() ([]byte, error) {
+	return message.CommandFormat.Encode(new(sealed.Open(c)))
 }
 
-// ReportKind says what a report is.
-type ReportKind uint8
+// UnmarshalBinary replaces the message with what MarshalBinary encoded.
+func (c *Command) UnmarshalBinary(data []byte) error {
+	return decode(&c.box, message.CommandFormat, data)
+}
 
-const (
-	// Acknowledge carries the task's stored share of a cut.
-	Acknowledge ReportKind = iota + 1
-	// Decline says that the task will not acknowledge a cut.
-	Decline
-	// Finish carries the task's last state, which stands for the given cut and all after it.
-	Finish
-	// Close says that the task has closed.
-	Close
-)
+// Report is a message from a task to its job. An engine only carries it.
+type Report struct{ box[message.Report] }
 
-// Report is a message from a task to the coordinator.
-type Report struct {
-	Kind       ReportKind       `cbor:"1,keyasint"`
-	Task       ref.TaskID       `cbor:"2,keyasint"`
-	Attempt    ref.Attempt      `cbor:"3,keyasint"`
-	Checkpoint ref.CheckpointID `cbor:"4,keyasint"`
-	// State is the share of a checkpoint, and Saved the share of a savepoint. A stop has both.
-	State *TaskState `cbor:"5,keyasint,omitempty"`
-	Saved *TaskState `cbor:"6,keyasint,omitempty"`
-	// Holdings is what the attempt still needed at the cut.
-	Holdings *registry.Holdings `cbor:"7,keyasint,omitempty"`
-	// Reason and Cause explain a decline.
-	Reason Reason `cbor:"8,keyasint,omitempty"`
-	Cause  Cause  `cbor:"9,keyasint"`
+// MarshalBinary encodes the message with a version and a checksum.
+func (r Report) MarshalBinary() ([]byte, error) {
+	return message.ReportFormat.Encode(new(sealed.Open(r)))
+}
+
+// UnmarshalBinary replaces the message with what MarshalBinary encoded.
+func (r *Report) UnmarshalBinary(data []byte) error {
+	return decode(&r.box, message.ReportFormat, data)
+}
+
+func decode[T any](into *box[T], format wire.Format[T], data []byte) error {
+	var body T
+	if err := format.Decode(data, &body); err != nil {
+		return err
+	}
+	*into = sealed.In[box[T]](body)
+	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/cairn-state/cairn/internal/message"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/ref"
 )
 
@@ -22,42 +24,29 @@ type Result struct {
 }
 
 // Pending is a checkpoint or savepoint on its way. Any goroutine may call it.
-type Pending struct {
-	id          ref.CheckpointID
-	coordinator *Coordinator
-
-	done   chan struct{}
-	result Result
-	err    error
-}
+type Pending struct{ box[*message.Future[Result]] }
 
 // ID returns the ID of the cut.
-func (p *Pending) ID() ref.CheckpointID { return p.id }
+func (p *Pending) ID() ref.CheckpointID { return sealed.Open(p).ID }
 
 // Done is closed once Wait would not block.
-func (p *Pending) Done() <-chan struct{} { return p.done }
+func (p *Pending) Done() <-chan struct{} { return sealed.Open(p).Done }
 
 // Wait returns once the cut is durable, or with a *Failure. If a later checkpoint
 // completes first, and so covers this one, the result is that one's. If ctx ends
 // first, the cut goes on.
 func (p *Pending) Wait(ctx context.Context) (Result, error) {
 	select {
-	case <-p.done:
+	case <-p.Done():
 	case <-ctx.Done():
 	}
 	select {
-	case <-p.done:
-		return p.result, p.err
+	case <-p.Done():
+		return sealed.Open(p).Result, sealed.Open(p).Err
 	default:
 		return Result{}, ctx.Err()
 	}
 }
 
 // Cancel gives up the cut, unless its manifest is already being written. Wait tells which.
-func (p *Pending) Cancel() {
-	p.coordinator.step(func(m *machine, now time.Time) {
-		if c := m.find(p.id); c != nil && c.phase != saving {
-			m.abort(c, &Failure{Reason: Canceled, Err: context.Canceled}, now)
-		}
-	})
-}
+func (p *Pending) Cancel() { sealed.Open(p).Cancel() }

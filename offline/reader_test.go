@@ -15,8 +15,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/format/manifests"
+	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/internal/testkit/specimen"
 	"github.com/cairn-state/cairn/offline"
@@ -171,8 +172,8 @@ func (c *counter) overtaken(t *testing.T, times int) storage.Storage {
 	return store
 }
 
-func (c *counter) latest(t *testing.T) *checkpoint.Manifest {
-	return must(checkpoint.ReadHead(t.Context(), c.location)).Latest()
+func (c *counter) latest(t *testing.T) *manifests.Manifest {
+	return must(heads.Read(t.Context(), c.location)).Latest()
 }
 
 func (c *counter) latestSegment(t *testing.T) string {

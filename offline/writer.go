@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -32,7 +32,7 @@ type Writer struct {
 
 // NewWriter begins a savepoint. It checks that destination is empty, and writes nothing there before Save.
 func NewWriter(ctx context.Context, destination storage.Storage, options WriterOptions) (*Writer, error) {
-	if _, err := checkpoint.NewSavepoint(ctx, destination); err != nil {
+	if _, err := savepoint.Reserve(ctx, destination); err != nil {
 		return nil, err
 	}
 	empty, err := workcopy.New(options.KeyGroups, workcopy.Scratch{WorkDir: options.WorkDir, Memory: options.Memory})

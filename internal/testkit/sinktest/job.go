@@ -13,6 +13,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/statebackend/memory"
 	"github.com/cairn-state/cairn/storage"
@@ -112,7 +113,7 @@ func (j *Job) openCommitter() {
 	j.Committer, err = j.target.NewCommitter(host, j.ask)
 	Check(j.t, err)
 	Check(j.t, j.Connect(assignment, func(command cairn.Command) {
-		if command.Completed == nil || !j.LoseNotices.Load() {
+		if sealed.Open(command).Completed == nil || !j.LoseNotices.Load() {
 			host.Receive(command)
 		}
 	}))

@@ -6,8 +6,9 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/sealed"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
@@ -46,9 +47,9 @@ func Open(t testing.TB, options cairn.Options, operator string, parallelism int)
 	return j
 }
 
-func storedOperators(t testing.TB, savepoint storage.Storage) (names []string) {
-	if savepoint != nil {
-		for _, operator := range Must(checkpoint.ReadSavepoint(t.Context(), savepoint)).Operators {
+func storedOperators(t testing.TB, saved storage.Storage) (names []string) {
+	if saved != nil {
+		for _, operator := range sealed.Open(Must(savepoint.Read(t.Context(), saved))).Operators {
 			names = append(names, operator.Name)
 		}
 	}
@@ -135,9 +136,9 @@ func Write(t testing.TB, location storage.Storage, delegate statebackend.Provide
 }
 
 // CheckSavepoint starts a job from a savepoint of the specimen, and checks its state.
-func CheckSavepoint(t testing.TB, savepoint storage.Storage, delegate statebackend.Provider, parallelism int) {
+func CheckSavepoint(t testing.TB, saved storage.Storage, delegate statebackend.Provider, parallelism int) {
 	t.Helper()
-	j := Open(t, cairn.Options{Start: cairn.Start{Savepoint: savepoint}, Delegate: delegate}, Operator, parallelism)
+	j := Open(t, cairn.Options{Start: cairn.Start{Savepoint: saved}, Delegate: delegate}, Operator, parallelism)
 	defer j.Close()
 	j.Check()
 }

@@ -16,13 +16,17 @@ import (
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/format/wire"
+	"github.com/cairn-state/cairn/internal/heads"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/testkit/specimen"
 	"github.com/cairn-state/cairn/internal/tool/jsonl"
 	"github.com/cairn-state/cairn/internal/tool/verify"
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
 	"github.com/cairn-state/cairn/offline"
 	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/lsm"
 	"github.com/cairn-state/cairn/statebackend/memory"
@@ -130,7 +134,7 @@ func (o objects) upgrade(t *testing.T, magic string) {
 			object.Checksum = xxh3.Hash(o[object.Name])
 		}
 	}
-	change := func(manifest *checkpoint.Manifest) {
+	change := func(manifest *manifests.Manifest) {
 		operator := &manifest.Operators[0]
 		if bytes.HasPrefix(operator.Catalog, []byte(magic)) {
 			operator.Catalog = newer(operator.Catalog)
@@ -150,14 +154,14 @@ func (o objects) upgrade(t *testing.T, magic string) {
 	}
 	name := checkpoint.SavepointManifest
 	if o[name] != nil {
-		manifest := must(checkpoint.ReadSavepoint(t.Context(), o.store(t)))
+		manifest := sealed.Open(must(savepoint.Read(t.Context(), o.store(t))))
 		change(manifest)
-		o[name] = must(wire.Format[checkpoint.Manifest]{Magic: "CAIRNSAV", Version: 1}.Encode(manifest))
+		o[name] = must(wire.Format[manifests.Manifest]{Magic: "CAIRNSAV", Version: 1}.Encode(manifest))
 	} else {
-		head := must(checkpoint.ReadHead(t.Context(), o.store(t)))
+		head := must(heads.Read(t.Context(), o.store(t)))
 		change(head.Latest())
 		name = head.Name()
-		o[name] = must(wire.Format[checkpoint.Head]{Magic: "CAIRNHED", Version: 1}.Encode(head))
+		o[name] = must(wire.Format[heads.Head]{Magic: "CAIRNHED", Version: 1}.Encode(head))
 	}
 	replace(&ref.Object{Name: name})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/state"
 )
 
@@ -88,7 +89,7 @@ func (c *cluster) start(index int) *kv {
 	ok(t, err)
 	ok(t, c.Connect(assignment, func(command cairn.Command) {
 		c.mu.Lock()
-		lost := c.loseNotices && command.Trigger == nil
+		lost := c.loseNotices && sealed.Open(command).Trigger == nil
 		c.mu.Unlock()
 		if !lost {
 			store.Receive(carried(t, command))

@@ -11,6 +11,8 @@ import (
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/message"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/storage"
@@ -45,7 +47,9 @@ func TestOtherGoroutinesMayCallAStoreWhileItCloses(t *testing.T) {
 		func() { _ = store.Health() },
 		func() { _ = store.Materialize(t.Context()) },
 		func() { _, _ = store.Job().Checkpoint() },
-		func() { store.Receive(cairn.Command{Epoch: 1, Completed: new(cairn.CheckpointID(1))}) },
+		func() {
+			store.Receive(sealed.In[cairn.Command](message.Command{Epoch: 1, Completed: new(cairn.CheckpointID(1))}))
+		},
 	} {
 		started.Add(1)
 		callers.Go(func() {

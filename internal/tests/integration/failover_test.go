@@ -10,6 +10,7 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/storage"
@@ -61,7 +62,9 @@ func TestFailoverAbortsPendingCheckpointsAndRefusesTheOldAttempt(t *testing.T) {
 		c.start(0)
 		c.start(1)
 		next := c.trigger()
-		late[0].Checkpoint = next.ID() // not even for a checkpoint that is pending
+		renumbered := sealed.Open(late[0])
+		renumbered.Checkpoint = next.ID() // not even for a checkpoint that is pending
+		late[0] = sealed.In[cairn.Report](renumbered)
 		is(t, c.Receive(late[0]), cairn.ErrStaleAttempt)
 		completed(t, c.cutAt(next, c.tasks...))
 		c.want(numbered(10, "1")...)
@@ -200,7 +203,7 @@ func TestATaskThatOutlivesItsCoordinatorIsRefusedAndRestores(t *testing.T) {
 		c := s.rival().openCluster(1)
 		pending := c.trigger()
 		survivor := release()[0]
-		equal(t, "the acknowledged ID", survivor.Checkpoint, pending.ID())
+		equal(t, "the acknowledged ID", sealed.Open(survivor).Checkpoint, pending.ID())
 		is(t, c.Receive(survivor), cairn.ErrStaleAttempt)
 		barrier := cairn.Trigger{ID: pending.ID() + 1, Epoch: c.tasks[0].Info().Attempt.Epoch}
 		is(t, old.tasks[0].Cut(barrier), cairn.ErrStaleAttempt)

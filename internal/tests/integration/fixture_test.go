@@ -16,6 +16,7 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/internal/tool/verify"
 	"github.com/cairn-state/cairn/state"
@@ -114,9 +115,9 @@ func (s *site) flipBit(name string) {
 	ok(s.t, s.Storage.Create(s.t.Context(), name, bytes.NewReader(content), int64(len(content))))
 }
 
-func (s *site) head() *checkpoint.Head {
+func (s *site) head() *heads.Head {
 	s.t.Helper()
-	head, err := checkpoint.ReadHead(s.t.Context(), s.Storage)
+	head, err := heads.Read(s.t.Context(), s.Storage)
 	ok(s.t, err)
 	return head
 }

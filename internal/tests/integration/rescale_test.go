@@ -8,8 +8,9 @@ import (
 	"testing/synctest"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/sealed"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -249,17 +250,17 @@ func TestOtherKeyGroupsAreRefusedWithTheReason(t *testing.T) {
 		s.options.KeyGroups = 16
 		store := s.open()
 		store.commit("a=1")
-		savepoint := store.savepoint()
+		saved := store.savepoint()
 		s.options.KeyGroups = 32
 		says(t, s.openErr(), "16 key groups, not 32")
 		s.options.KeyGroups = 0
 		equal(t, "key groups", s.open().Info().KeyGroups, 16)
 
-		manifest, err := checkpoint.ReadSavepoint(t.Context(), savepoint)
+		manifest, err := savepoint.Read(t.Context(), saved)
 		ok(t, err)
-		manifest.KeyGroupFunction = "murmur"
+		sealed.Open(manifest).KeyGroupFunction = "murmur"
 		s.options.Start.Savepoint = storage.NewMemory()
-		_, err = checkpoint.CopyAsSavepoint(t.Context(), manifest, savepoint, s.options.Start.Savepoint)
+		_, err = savepoint.Copy(t.Context(), manifest, saved, s.options.Start.Savepoint)
 		ok(t, err)
 		is(t, s.openErr(), cairn.ErrIncompatible)
 		says(t, s.openErr(), `"murmur"`)

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -132,7 +132,7 @@ func (w *world) recover(p *process) {
 func (w *world) leftovers(old []storage.Entry) error {
 	location := w.site.inspect(stateLocation)
 	now, err := location.List(w.t.Context(), "")
-	head, headErr := checkpoint.ReadHead(w.t.Context(), location)
+	head, headErr := heads.Read(w.t.Context(), location)
 	if err = errors.Join(err, headErr); err != nil {
 		return err
 	}

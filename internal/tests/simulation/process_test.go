@@ -11,7 +11,8 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/heads"
+	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/sink/filesink"
@@ -39,7 +40,7 @@ type process struct {
 	job         *cairn.Job
 	regions     []*region
 	// owner is the latest assignment, which tells the epoch and the lineage.
-	owner atomic.Pointer[cairn.Assignment]
+	owner atomic.Pointer[message.Assignment]
 	// last is a stop, or the checkpoint after the end of the input.
 	last *cairn.Pending
 	// abandoned has the destinations of the savepoints that failed.
@@ -154,7 +155,7 @@ func (p *process) receive(report cairn.Report) {
 func (p *process) watchHeads() {
 	location := p.access.site.inspect(stateLocation)
 	for seen := uint64(0); p.stormy.Load() && !p.dead.Load() && !p.ended.Load(); time.Sleep(5 * time.Second) {
-		switch head, err := checkpoint.ReadHead(p.ctx, slowListings{location, location, p.midListing}); {
+		switch head, err := heads.Read(p.ctx, slowListings{location, location, p.midListing}); {
 		case p.ctx.Err() != nil:
 			return
 		case err != nil:
@@ -347,7 +348,7 @@ func (p *process) judge(err error) {
 
 // superseded reports whether a later owner may have deleted what this one needs.
 func (p *process) superseded() bool {
-	head, err := checkpoint.ReadHead(context.Background(), p.access.site.inspect(stateLocation))
+	head, err := heads.Read(context.Background(), p.access.site.inspect(stateLocation))
 	if owner := p.owner.Load(); owner != nil {
 		return err == nil && head.Epoch > owner.Attempt.Epoch
 	}

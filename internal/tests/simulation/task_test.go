@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/sink/filesink"
@@ -42,12 +43,12 @@ type task struct {
 }
 
 type channel struct {
-	queue []message
+	queue []item
 	ended bool
 }
 
-// message is a record, unless it is a barrier.
-type message struct {
+// item is a record, unless it is a barrier.
+type item struct {
 	record  record
 	barrier *cairn.Trigger
 }
@@ -58,7 +59,7 @@ func (p *process) openTask(id cairn.TaskID) (*task, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.owner.Store(&assignment); len(assignment.State.Parts) > 1 {
+	if p.owner.Store(new(sealed.Open(assignment))); len(sealed.Open(assignment).State.Parts) > 1 {
 		p.note("restore of several parts")
 	}
 	up, down := &link{process: p}, &link{process: p}
@@ -71,7 +72,7 @@ func (p *process) openTask(id cairn.TaskID) (*task, error) {
 	t := &task{Store: store, process: p}
 	if err = t.declare(); err == nil {
 		err = p.job.Connect(assignment, func(command cairn.Command) {
-			kind := map[bool]string{false: "notice", true: "trigger"}[command.Trigger != nil]
+			kind := map[bool]string{false: "notice", true: "trigger"}[sealed.Open(command).Trigger != nil]
 			down.send(kind, func() { store.Receive(carried(p.run, command)) })
 		})
 	}
@@ -129,7 +130,7 @@ func (t *task) stepSource(triggers []cairn.Trigger) error {
 			t.stoppedAt = trigger.ID
 		}
 		for _, next := range t.downstream {
-			t.push(next, message{barrier: new(carried(p.run, trigger))})
+			t.push(next, item{barrier: new(carried(p.run, trigger))})
 		}
 	}
 	if p.last != nil && p.last.ID() == t.stoppedAt {
@@ -141,14 +142,14 @@ func (t *task) stepSource(triggers []cairn.Trigger) error {
 	return t.reader.read(p.dice.below(4), func(r record) error {
 		for _, next := range t.downstream {
 			if next.tables.wants(r) {
-				t.push(next, message{record: r})
+				t.push(next, item{record: r})
 			}
 		}
 		return t.emit(r)
 	})
 }
 
-func (t *task) push(to *task, m message) {
+func (t *task) push(to *task, m item) {
 	input := &to.inputs[t.Info().Task.Index]
 	input.queue = append(input.queue, m)
 }

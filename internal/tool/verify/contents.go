@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
@@ -18,9 +18,9 @@ import (
 type decoder func(context.Context, storage.Storage, ref.Object) error
 
 // decodersOf checks the catalogues, and returns the decoder of each object whose format is Cairn's own.
-func decodersOf(manifests []*checkpoint.Manifest) (map[string]decoder, error) {
+func decodersOf(all []*manifests.Manifest) (map[string]decoder, error) {
 	decoders := map[string]decoder{}
-	for _, manifest := range manifests {
+	for _, manifest := range all {
 		for _, operator := range manifest.Operators {
 			if _, err := catalog.Decode(operator.Catalog); errors.Is(err, ref.ErrNewerFormat) {
 				return nil, fmt.Errorf("operator %q: %w", operator.Name, err)
@@ -47,7 +47,7 @@ func download(ctx context.Context, store storage.Storage, object ref.Object) err
 }
 
 func decodeLists(ctx context.Context, store storage.Storage, object ref.Object) error {
-	_, err := checkpoint.TaskState{Spilled: &object}.Unspill(ctx, store)
+	_, err := manifests.TaskState{Spilled: &object}.Unspill(ctx, store)
 	return err
 }
 

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -15,15 +14,16 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/format/manifests"
+	"github.com/cairn-state/cairn/internal/heads"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/storage"
 )
 
 const objectsAtOnce = 4
-
-// savepointFile matches a name that begins with an ID from [checkpoint.NewSavepoint].
-var savepointFile = regexp.MustCompile(`^[A-Z2-7]{26,}-\d`)
 
 // Options adjusts a check.
 type Options struct {
@@ -70,7 +70,7 @@ func Check(ctx context.Context, store storage.Storage, options Options) (Report,
 		return Report{}, err
 	}
 	var report Report
-	if slices.ContainsFunc(entries, func(e storage.Entry) bool { return e.Name == checkpoint.SavepointManifest }) {
+	if slices.ContainsFunc(entries, func(e storage.Entry) bool { return e.Name == savepoint.ManifestName }) {
 		err = report.checkSavepoint(ctx, store, entries, options)
 	} else {
 		err = report.checkLocation(ctx, store, entries, options)
@@ -83,24 +83,25 @@ func Check(ctx context.Context, store storage.Storage, options Options) (Report,
 }
 
 func (r *Report) checkSavepoint(ctx context.Context, store storage.Storage, entries []storage.Entry, options Options) error {
-	manifest, err := checkpoint.ReadSavepoint(ctx, store)
+	saved, err := savepoint.Read(ctx, store)
 	if err != nil {
 		return err
 	}
+	manifest := sealed.Open(saved)
 	named := objectsOf(manifest)
 	r.Checked = []ref.CheckpointID{manifest.ID}
 	r.Leaked = slices.DeleteFunc(entries, func(e storage.Entry) bool {
 		_, needed := named[e.Name]
-		return needed || e.Name == checkpoint.SavepointManifest || isNested(e)
+		return needed || e.Name == savepoint.ManifestName || isNested(e)
 	})
-	return r.read(ctx, store, []*checkpoint.Manifest{manifest}, options)
+	return r.read(ctx, store, []*manifests.Manifest{manifest}, options)
 }
 
 func (r *Report) checkLocation(ctx context.Context, store storage.Storage, entries []storage.Entry, options Options) error {
-	reader := checkpoint.NewReader(store)
+	reader := heads.NewReader(store)
 	head, err := reader.NewestOrSalvaged(ctx)
 	if errors.Is(err, checkpoint.ErrNoState) && slices.ContainsFunc(entries, isSavepointFile) {
-		return &ref.DamageError{Object: checkpoint.SavepointManifest, Err: errors.New("it is missing: the savepoint has lost it, or is unfinished")}
+		return &ref.DamageError{Object: savepoint.ManifestName, Err: errors.New("it is missing: the savepoint has lost it, or is unfinished")}
 	} else if err != nil {
 		return err
 	}
@@ -130,7 +131,7 @@ func (r *Report) checkLocation(ctx context.Context, store storage.Storage, entri
 	if r.Damaged = append(r.Damaged, head.Damaged...); len(head.Damaged) > 0 {
 		return nil // what the damaged records need is unknown, so nothing can be called a leak
 	}
-	damaged, err := checkpoint.Chain(store).Check(ctx, head.Number)
+	damaged, err := heads.Chain(store).Check(ctx, head.Number)
 	if r.Damaged = append(r.Damaged, damaged...); err != nil {
 		return err
 	}
@@ -139,7 +140,7 @@ func (r *Report) checkLocation(ctx context.Context, store storage.Storage, entri
 }
 
 // leaks lists the location anew, so that what the owner has deleted meanwhile is not among them.
-func leaks(ctx context.Context, store storage.Storage, head *checkpoint.Head, named map[string]ref.Object, idle bool) ([]storage.Entry, error) {
+func leaks(ctx context.Context, store storage.Storage, head *heads.Head, named map[string]ref.Object, idle bool) ([]storage.Entry, error) {
 	entries, err := store.List(ctx, registry.Prefix)
 	if err != nil {
 		return nil, err
@@ -156,11 +157,11 @@ func leaks(ctx context.Context, store storage.Storage, head *checkpoint.Head, na
 	return append(entries, records...), err
 }
 
-func (r *Report) read(ctx context.Context, store storage.Storage, manifests []*checkpoint.Manifest, options Options) error {
-	named, decoders := objectsOf(manifests...), map[string]decoder{}
+func (r *Report) read(ctx context.Context, store storage.Storage, all []*manifests.Manifest, options Options) error {
+	named, decoders := objectsOf(all...), map[string]decoder{}
 	if options.Contents {
 		var err error
-		if decoders, err = decodersOf(manifests); err != nil {
+		if decoders, err = decodersOf(all); err != nil {
 			return err
 		}
 	}
@@ -194,9 +195,9 @@ func (r *Report) read(ctx context.Context, store storage.Storage, manifests []*c
 	return group.Wait()
 }
 
-func objectsOf(manifests ...*checkpoint.Manifest) map[string]ref.Object {
+func objectsOf(all ...*manifests.Manifest) map[string]ref.Object {
 	named := map[string]ref.Object{}
-	for _, manifest := range manifests {
+	for _, manifest := range all {
 		for object := range manifest.Objects() {
 			named[object.Name] = object
 		}
@@ -207,4 +208,4 @@ func objectsOf(manifests ...*checkpoint.Manifest) map[string]ref.Object {
 // isNested reports whether an entry is in a directory below a savepoint, and so is someone else's.
 func isNested(entry storage.Entry) bool { return strings.Contains(entry.Name, "/") }
 
-func isSavepointFile(entry storage.Entry) bool { return savepointFile.MatchString(entry.Name) }
+func isSavepointFile(entry storage.Entry) bool { return savepoint.IsFile(entry.Name) }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/format/cohort"
+	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
@@ -21,8 +21,8 @@ type Selection struct {
 
 // Load copies a checkpoint or savepoint, by the rules of [ReadSource], and
 // returns its manifest too. The copy never reads store again.
-func Load(ctx context.Context, store storage.Storage, selection Selection, scratch Scratch) (c *Copy, manifest *checkpoint.Manifest, err error) {
-	err = ReadSource(ctx, store, selection.Checkpoint, func(whole *checkpoint.Manifest) (err error) {
+func Load(ctx context.Context, store storage.Storage, selection Selection, scratch Scratch) (c *Copy, manifest *manifests.Manifest, err error) {
+	err = ReadSource(ctx, store, selection.Checkpoint, func(whole *manifests.Manifest) (err error) {
 		if manifest, err = Narrow(whole, selection.Operators); err != nil {
 			return err
 		}
@@ -41,7 +41,7 @@ func Load(ctx context.Context, store storage.Storage, selection Selection, scrat
 }
 
 // Narrow returns a manifest of the named operators alone, or of all if none is named.
-func Narrow(manifest *checkpoint.Manifest, operators []string) (*checkpoint.Manifest, error) {
+func Narrow(manifest *manifests.Manifest, operators []string) (*manifests.Manifest, error) {
 	narrow := *manifest
 	narrow.Operators = nil
 	var known []string
@@ -59,7 +59,7 @@ func Narrow(manifest *checkpoint.Manifest, operators []string) (*checkpoint.Mani
 	return &narrow, nil
 }
 
-func (c *Copy) load(ctx context.Context, store storage.Storage, manifest *checkpoint.Manifest) error {
+func (c *Copy) load(ctx context.Context, store storage.Storage, manifest *manifests.Manifest) error {
 	if manifest.KeyGroupFunction != statebackend.KeyGroupFunction {
 		return fmt.Errorf("%w: its keys were grouped by %q, and this release knows only %q",
 			ref.ErrIncompatible, manifest.KeyGroupFunction, statebackend.KeyGroupFunction)
@@ -100,7 +100,7 @@ func (c *Copy) load(ctx context.Context, store storage.Storage, manifest *checkp
 	return nil
 }
 
-func (o *Operator) loadUnkeyed(ctx context.Context, store storage.Storage, stored checkpoint.OperatorState) error {
+func (o *Operator) loadUnkeyed(ctx context.Context, store storage.Storage, stored manifests.OperatorState) error {
 	if err := o.setCatalog(stored.Catalog); err != nil {
 		return err
 	}

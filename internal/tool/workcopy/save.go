@@ -8,59 +8,54 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/changelog"
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
 )
 
 var errEnough = errors.New("the scan's consumer has stopped")
 
-// Save writes a canonical savepoint to an empty destination, by the rules of [WriteOrUndo].
-func (c *Copy) Save(ctx context.Context, destination storage.Storage) (*checkpoint.Manifest, error) {
+// Save writes a canonical savepoint to an empty destination, by the rules of [savepoint.Write].
+func (c *Copy) Save(ctx context.Context, destination storage.Storage) (*manifests.Manifest, error) {
 	if c.closed {
 		return nil, statebackend.ErrClosed
 	}
-	return WriteOrUndo(ctx, destination, func(destination storage.Storage) (*checkpoint.Manifest, error) {
-		id, err := checkpoint.NewSavepoint(ctx, destination)
-		if err != nil {
-			return nil, err
-		}
-		manifest := &checkpoint.Manifest{
+	written, err := savepoint.Write(ctx, destination, func(put savepoint.PutFunc) (savepoint.Manifest, error) {
+		manifest := &manifests.Manifest{
 			ID: c.ID, Lineage: c.Lineage, Time: c.Time, Unaligned: c.Unaligned,
-			KeyGroups: c.keyGroups, KeyGroupFunction: statebackend.KeyGroupFunction, SavepointID: id,
+			KeyGroups: c.keyGroups, KeyGroupFunction: statebackend.KeyGroupFunction,
 		}
-		put := objects.Numbered(destination, id+"-")
 		for _, o := range c.operators {
 			saved, err := o.save(ctx, put)
 			if err != nil {
-				return nil, o.named(err)
+				return savepoint.Manifest{}, o.named(err)
 			}
 			manifest.Operators = append(manifest.Operators, saved)
 		}
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		return manifest, checkpoint.CommitSavepoint(ctx, destination, manifest)
+		return sealed.In[savepoint.Manifest](manifest), nil
 	})
+	return sealed.Open(written), err
 }
 
-func (o *Operator) save(ctx context.Context, put objects.PutFunc) (saved checkpoint.OperatorState, err error) {
+func (o *Operator) save(ctx context.Context, put objects.PutFunc) (saved manifests.OperatorState, err error) {
 	if err := o.absorb(); err != nil {
 		return saved, err
 	}
-	saved = checkpoint.OperatorState{Name: o.name, Tasks: make([]checkpoint.TaskState, len(o.Tasks))}
+	saved = manifests.OperatorState{Name: o.name, Tasks: make([]manifests.TaskState, len(o.Tasks))}
 	if saved.Catalog, err = o.encodeCatalog(); err != nil {
 		return saved, err
 	}
 	for i, task := range o.Tasks {
 		unkeyed := ref.Unkeyed{Lists: o.listsOf(task), Sequence: o.sequence}
 		cohort.Set(&unkeyed, task.Cohorts)
-		if saved.Tasks[i], err = (checkpoint.TaskState{Unkeyed: unkeyed, Finished: task.Finished}).Spill(ctx, put); err != nil {
+		if saved.Tasks[i], err = (manifests.TaskState{Unkeyed: unkeyed, Finished: task.Finished}).Spill(ctx, put); err != nil {
 			return saved, err
 		}
 	}
@@ -92,7 +87,7 @@ func compareMapKeys(a, b []byte) int {
 	return bytes.Compare(a, b)
 }
 
-func (o *Operator) saveKeyed(ctx context.Context, put objects.PutFunc, tasks []checkpoint.TaskState) error {
+func (o *Operator) saveKeyed(ctx context.Context, put objects.PutFunc, tasks []manifests.TaskState) error {
 	var scanErr error
 	entries := func(yield func(statebackend.Change) bool) {
 		scanErr = o.keyed.scan(ctx, func(key, value []byte) error {
@@ -118,7 +113,7 @@ func (o *Operator) saveKeyed(ctx context.Context, put objects.PutFunc, tasks []c
 }
 
 // appendToLog makes object the last segment of a task's one part. Neighbouring tasks may share it.
-func appendToLog(task *checkpoint.TaskState, groups ref.Range, object ref.Object) {
+func appendToLog(task *manifests.TaskState, groups ref.Range, object ref.Object) {
 	if task.Parts == nil {
 		task.Parts = []ref.Part{{Groups: groups}}
 	}

@@ -6,7 +6,11 @@ import (
 	"fmt"
 
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/format/manifests"
+	"github.com/cairn-state/cairn/internal/heads"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -16,23 +20,24 @@ const maxAttempts = 10
 // OpenSource returns the head of a job's location. For a savepoint it returns a head
 // that retains nothing else; its manifest has a SavepointID. If the newest head record is
 // damaged, it returns what can be salvaged, and Damaged says why there is no Latest.
-func OpenSource(ctx context.Context, store storage.Storage) (*checkpoint.Head, error) {
+func OpenSource(ctx context.Context, store storage.Storage) (*heads.Head, error) {
 	if store == nil {
 		return nil, errors.New("there is no location to read")
 	}
-	manifest, err := checkpoint.ReadSavepoint(ctx, store)
+	saved, err := savepoint.Read(ctx, store)
 	if errors.Is(err, checkpoint.ErrNoState) {
-		return checkpoint.NewReader(store).NewestOrSalvaged(ctx)
+		return heads.NewReader(store).NewestOrSalvaged(ctx)
 	} else if err != nil {
 		return nil, err
 	}
-	return &checkpoint.Head{Lineage: manifest.Lineage, Checkpoints: []*checkpoint.Manifest{manifest}}, nil
+	manifest := sealed.Open(saved)
+	return &heads.Head{Lineage: manifest.Lineage, Checkpoints: []*manifests.Manifest{manifest}}, nil
 }
 
 // ReadSource calls read with the manifest of a checkpoint, or of the latest if id is nil.
 // If read fails because retention has deleted an object meanwhile, the error wraps
 // checkpoint.ErrExpired; but if id is nil, read is first tried again on newer ones.
-func ReadSource(ctx context.Context, store storage.Storage, id *ref.CheckpointID, read func(*checkpoint.Manifest) error) error {
+func ReadSource(ctx context.Context, store storage.Storage, id *ref.CheckpointID, read func(*manifests.Manifest) error) error {
 	head, err := OpenSource(ctx, store)
 	if err != nil {
 		return err
@@ -47,7 +52,7 @@ func ReadSource(ctx context.Context, store storage.Storage, id *ref.CheckpointID
 		if manifest.SavepointID != "" || !damaged && !errors.Is(failure, storage.ErrNotFound) {
 			return failure
 		}
-		if head, err = checkpoint.NewReader(store).NewestOrSalvaged(ctx); err != nil {
+		if head, err = heads.NewReader(store).NewestOrSalvaged(ctx); err != nil {
 			// Without the head, the failure must not pass for damage.
 			return fmt.Errorf("cannot tell whether checkpoint %d has expired (%s): %w", manifest.ID, failure.Error(), err)
 		}
@@ -61,7 +66,7 @@ func ReadSource(ctx context.Context, store storage.Storage, id *ref.CheckpointID
 	}
 }
 
-func choose(head *checkpoint.Head, id *ref.CheckpointID) (*checkpoint.Manifest, error) {
+func choose(head *heads.Head, id *ref.CheckpointID) (*manifests.Manifest, error) {
 	if id != nil {
 		return head.Find(*id)
 	}
@@ -77,7 +82,7 @@ func choose(head *checkpoint.Head, id *ref.CheckpointID) (*checkpoint.Manifest, 
 	return nil, fmt.Errorf("%w yet: the job has not completed a checkpoint", checkpoint.ErrNoState)
 }
 
-func needs(head *checkpoint.Head, name string) bool {
+func needs(head *heads.Head, name string) bool {
 	for _, manifest := range head.Checkpoints {
 		for object := range manifest.Objects() {
 			if object.Name == name {

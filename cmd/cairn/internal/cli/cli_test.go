@@ -19,9 +19,13 @@ import (
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/format/wire"
+	"github.com/cairn-state/cairn/internal/heads"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/testkit/s3test"
 	"github.com/cairn-state/cairn/internal/testkit/specimen"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/lsm"
 	"github.com/cairn-state/cairn/statebackend/memory"
@@ -96,10 +100,10 @@ func contents(t *testing.T, path string) map[string]string {
 }
 
 // writeLocation returns the directory of a job that has ended, and its checkpoint.
-func writeLocation(t *testing.T) (string, *checkpoint.Manifest) {
+func writeLocation(t *testing.T) (string, *manifests.Manifest) {
 	path := newPath(t)
 	specimen.Write(t, dir(path), lsm.New()).Close()
-	return path, must(checkpoint.ReadHead(t.Context(), dir(path))).Latest()
+	return path, must(heads.Read(t.Context(), dir(path))).Latest()
 }
 
 func TestCommandsOnOneLocation(t *testing.T) {
@@ -283,13 +287,13 @@ func TestNoCommandFollowsANameOutOfItsLocation(t *testing.T) {
 	parent := t.TempDir()
 	root := filepath.Join(parent, "savepoint")
 	specimen.Do(os.CopyFS(root, os.DirFS(released("canonical"))))
-	manifest := must(checkpoint.ReadSavepoint(t.Context(), dir(root)))
+	manifest := sealed.Open(must(savepoint.Read(t.Context(), dir(root))))
 	// The object is whole at its new place, so only the name can be refused.
 	object := &manifest.Operators[0].Tasks[0].Parts[0].Log[0].Object
 	inside := filepath.Join(root, object.Name)
 	specimen.Do(os.Rename(inside, filepath.Join(parent, "outside")))
 	for _, object.Name = range []string{"../outside", filepath.Join(parent, "outside")} {
-		record := must(wire.Format[checkpoint.Manifest]{Magic: "CAIRNSAV", Version: 1}.Encode(manifest))
+		record := must(wire.Format[manifests.Manifest]{Magic: "CAIRNSAV", Version: 1}.Encode(manifest))
 		specimen.Do(os.WriteFile(filepath.Join(root, checkpoint.SavepointManifest), record, 0o600))
 		for _, args := range [][]string{{"list", root}, {"verify", root}, {"export", root}, {"savepoint", root, newPath(t)}} {
 			got := run(t, exitDamage, args...)

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
 	"github.com/cairn-state/cairn/ref"
 )
@@ -73,12 +73,12 @@ type StateSize struct {
 }
 
 // describeCheckpoint returns all that the manifest alone says.
-func describeCheckpoint(manifest *checkpoint.Manifest) (*checkpointFacts, error) {
+func describeCheckpoint(manifest *manifests.Manifest) (*checkpointFacts, error) {
 	c := &checkpointFacts{
 		ID: manifest.ID, Kind: "checkpoint", Time: manifest.Time.UTC(), Lineage: manifest.Lineage,
 		KeyGroups: manifest.KeyGroups, Operators: []operatorFacts{},
 	}
-	var all []checkpoint.TaskState
+	var all []manifests.TaskState
 	for _, stored := range manifest.Operators {
 		states, err := catalog.Decode(stored.Catalog)
 		if err != nil {
@@ -104,7 +104,7 @@ func describeCheckpoint(manifest *checkpoint.Manifest) (*checkpointFacts, error)
 	return c, nil
 }
 
-func measure(cut time.Time, tasks ...checkpoint.TaskState) (s storedFacts) {
+func measure(cut time.Time, tasks ...manifests.TaskState) (s storedFacts) {
 	seen := map[string]bool{}
 	// add reports whether the object is new.
 	add := func(object ref.Object) bool {

@@ -11,9 +11,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
 	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
 	"github.com/cairn-state/cairn/storage/s3"
@@ -93,7 +93,7 @@ func (a *app) openSource(ctx context.Context, location string) (storage.Storage,
 func (a *app) openDestination(ctx context.Context, location string) (storage.Storage, error) {
 	store, err := a.openSource(ctx, location)
 	if err == nil {
-		_, err = checkpoint.NewSavepoint(ctx, store)
+		_, err = savepoint.Reserve(ctx, store)
 	}
 	return store, err
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -63,7 +63,7 @@ With --quick it reads only the manifest, and leaves out the counts and the chart
 }
 
 func describeManifest(ctx context.Context, store storage.Storage, selection workcopy.Selection) (described *checkpointFacts, err error) {
-	err = workcopy.ReadSource(ctx, store, selection.Checkpoint, func(manifest *checkpoint.Manifest) (err error) {
+	err = workcopy.ReadSource(ctx, store, selection.Checkpoint, func(manifest *manifests.Manifest) (err error) {
 		if manifest, err = workcopy.Narrow(manifest, selection.Operators); err == nil {
 			described, err = describeCheckpoint(manifest)
 		}
@@ -85,7 +85,7 @@ func (a *app) describeFully(ctx context.Context, store storage.Storage, selectio
 	return described, errors.Join(err, loaded.Close())
 }
 
-func (a *app) load(ctx context.Context, store storage.Storage, selection workcopy.Selection, scratch workcopy.Scratch) (*workcopy.Copy, *checkpoint.Manifest, error) {
+func (a *app) load(ctx context.Context, store storage.Storage, selection workcopy.Selection, scratch workcopy.Scratch) (*workcopy.Copy, *manifests.Manifest, error) {
 	a.progress.start("reading", unknownTotal)
 	defer a.progress.clear()
 	return workcopy.Load(ctx, store, selection, scratch)

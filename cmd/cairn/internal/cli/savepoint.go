@@ -8,9 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/manifests"
+	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -63,21 +65,19 @@ that either delegate restores; --key-groups and --rename imply that.`,
 }
 
 func (a *app) copyObjects(ctx context.Context, store, destination storage.Storage, selection workcopy.Selection, out output) error {
-	var saved *checkpoint.Manifest
-	err := workcopy.ReadSource(ctx, store, selection.Checkpoint, func(manifest *checkpoint.Manifest) (err error) {
+	var saved savepoint.Manifest
+	err := workcopy.ReadSource(ctx, store, selection.Checkpoint, func(manifest *manifests.Manifest) (err error) {
 		if manifest, err = workcopy.Narrow(manifest, selection.Operators); err != nil {
 			return err
 		}
 		a.progress.start("reading and writing", 2*manifest.Size())
-		saved, err = workcopy.WriteOrUndo(ctx, destination, func(destination storage.Storage) (*checkpoint.Manifest, error) {
-			return checkpoint.CopyAsSavepoint(ctx, manifest, store, destination)
-		})
+		saved, err = savepoint.Copy(ctx, sealed.In[savepoint.Manifest](manifest), store, destination)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return a.reportWritten(written{Location: destination.Location()}, saved, out)
+	return a.reportWritten(written{Location: destination.Location()}, sealed.Open(saved), out)
 }
 
 func (a *app) rewrite(ctx context.Context, store, destination storage.Storage, selection workcopy.Selection, out output) error {
@@ -119,7 +119,7 @@ func (a *app) save(ctx context.Context, c *workcopy.Copy, destination storage.St
 	return a.reportWritten(result, manifest, out)
 }
 
-func (a *app) reportWritten(result written, manifest *checkpoint.Manifest, out output) (err error) {
+func (a *app) reportWritten(result written, manifest *manifests.Manifest, out output) (err error) {
 	a.warn(result.Warnings...)
 	if result.Savepoint, err = describeCheckpoint(manifest); err != nil {
 		return err

@@ -1,0 +1,64 @@
+package manifests
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/cairn-state/cairn/internal/format/wire"
+	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/storage"
+)
+
+// maxInlineLists is how much operator state a task may put into the manifest,
+// which every head record repeats for as long as the checkpoint is retained.
+const maxInlineLists = 32 << 10
+
+var listsFormat = wire.Format[[]ref.List]{Magic: "CAIRNOPS", Version: 1}
+
+// Spill returns the state with large operator state moved into an object of its own.
+func (t TaskState) Spill(ctx context.Context, put func(context.Context, io.ReaderAt, int64) (ref.Object, error)) (TaskState, error) {
+	size := 0
+	headers := make([]ref.List, len(t.Unkeyed.Lists))
+	for i, list := range t.Unkeyed.Lists {
+		headers[i] = ref.List{Name: list.Name, Mode: list.Mode}
+		for _, element := range list.Elements {
+			size += 1 + len(element)
+		}
+	}
+	if size <= maxInlineLists {
+		return t, nil
+	}
+	record, err := listsFormat.Encode(&t.Unkeyed.Lists)
+	if err != nil {
+		return TaskState{}, fmt.Errorf("operator state: %w", err)
+	}
+	object, err := put(ctx, bytes.NewReader(record), int64(len(record)))
+	if err != nil {
+		return TaskState{}, err
+	}
+	t.Unkeyed.Lists, t.Spilled = headers, &object
+	return t, nil
+}
+
+// Unspill returns the state with all of its operator state in place.
+func (t TaskState) Unspill(ctx context.Context, store storage.Storage) (TaskState, error) {
+	if t.Spilled == nil {
+		return t, nil
+	}
+	if t.Spilled.Size > wire.MaxSize {
+		return TaskState{}, &ref.DamageError{Object: t.Spilled.Name, Err: fmt.Errorf("its stated size is over %d bytes", wire.MaxSize)}
+	}
+	record, err := objects.ReadAll(ctx, store, *t.Spilled)
+	if err != nil {
+		return TaskState{}, err
+	}
+	var lists []ref.List
+	if err := listsFormat.Decode(record, &lists); err != nil {
+		return TaskState{}, objects.Unreadable(t.Spilled.Name, err)
+	}
+	t.Unkeyed.Lists, t.Spilled = lists, nil
+	return t, nil
+}
