@@ -13,14 +13,16 @@
 //	string, bytes               as they are
 //	time                        Unix seconds as an int64, then nanoseconds as a uint32
 //	pair(A,B)                   see [PairOf]
+//	struct                      see [Struct]
 //	json                        package encoding/json
 //	binary(NAME)                the type's own MarshalBinary
 //	protobuf(MESSAGE)           see package protocodec
 //
 // Those up to time preserve order, as do pairs of them.
 //
-// Two keys are the same key when their bytes are equal, so a key's codec must
-// always encode one key in one way.
+// Two keys are the same key when their bytes are equal. A state sees to it that these
+// codecs give equal keys equal bytes and different keys different ones, or refuse
+// them. So route keys with a state.Router, and not by what Append gives.
 //
 // A codec made from a nil codec or function is nil, and a declaration refuses it.
 package codec
@@ -50,12 +52,12 @@ func PreservesOrder[T any](c Codec[T]) bool {
 }
 
 // New makes a codec of the given name from two functions, which follow the rules
-// of the [Codec] methods.
+// of the [Codec] methods. A state refuses a key that they do not give back as it was.
 func New[T any](name string, appendValue func(dst []byte, value T) ([]byte, error), decode func(data []byte) (T, error)) Codec[T] {
 	if appendValue == nil || decode == nil {
 		return nil
 	}
-	return &funcs[T]{name: name, appendValue: appendValue, decode: decode}
+	return &custom[T]{funcs[T]{name: name, appendValue: appendValue, decode: decode}}
 }
 
 type funcs[T any] struct {

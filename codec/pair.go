@@ -1,10 +1,12 @@
 package codec
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 
 	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/format/shape"
 )
 
 // Pair is two values. Nest pairs for more.
@@ -43,6 +45,22 @@ func (p *pair[A, B]) Name() string { return "pair(" + p.first.Name() + "," + p.s
 
 func (p *pair[A, B]) PreservesOrder() bool {
 	return PreservesOrder(p.first) && PreservesOrder(p.second)
+}
+
+func (p *pair[A, B]) Shape() (*shape.Type, error) {
+	first, firstErr := shape.Of(p.first)
+	second, secondErr := shape.Of(p.second)
+	if err := cmp.Or(firstErr, secondErr); err != nil || first == nil && second == nil {
+		return nil, err
+	}
+	none := &shape.Type{Kind: shape.Any}
+	return &shape.Type{Kind: shape.Pair, Key: cmp.Or(first, none), Elem: cmp.Or(second, none)}, nil
+}
+
+func (p *pair[A, B]) ForKeys(use shape.KeyUse) (Codec[Pair[A, B]], error) {
+	first, firstErr := forKeys(p.first, use)
+	second, secondErr := forKeys(p.second, use)
+	return PairOf(first, second), cmp.Or(firstErr, secondErr)
 }
 
 func (p *pair[A, B]) Append(dst []byte, value Pair[A, B]) ([]byte, error) {

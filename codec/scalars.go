@@ -7,6 +7,9 @@ import (
 	"math"
 	"time"
 	"unsafe"
+
+	"github.com/cairn-state/cairn/internal/format/shape"
+	"github.com/cairn-state/cairn/internal/format/tagged"
 )
 
 // The codecs of integers. Int and Uint take 64 bits on every platform.
@@ -23,19 +26,35 @@ var (
 	Uint64 Codec[uint64] = integer64[uint64]{integer[uint64]{"uint64", 0}}
 )
 
-// The codecs of floating-point numbers keep every bit. So as keys -0 sorts just
-// before +0, and a NaN beyond the infinity of its sign.
+// The codecs of floating-point numbers keep every bit of a value. As a key -0 is 0,
+// and all NaNs are one, which sorts last.
 var (
-	Float32 = convert("float32", Uint32,
-		func(f float32) uint32 { return orderFloat(math.Float32bits(f)) },
-		func(bits uint32) (float32, bool) { return math.Float32frombits(unorderFloat(bits)), true })
-	Float64 = convert("float64", Uint64,
-		func(f float64) uint64 { return orderFloat(math.Float64bits(f)) },
-		func(bits uint64) (float64, bool) { return math.Float64frombits(unorderFloat(bits)), true })
+	Float32 = float("float32", Uint32, math.Float32bits, math.Float32frombits)
+	Float64 = float("float64", Uint64, math.Float64bits, math.Float64frombits)
 )
 
+func float[F float32 | float64, U uint32 | uint64](name string, stored Codec[U], bits func(F) U, fromBits func(U) F) Codec[F] {
+	from := func(u U) (F, bool) { return fromBits(tagged.UnorderFloat(u)), true }
+	return &floats[F]{
+		funcs: convert(name, stored, func(f F) U { return tagged.OrderFloat(bits(f)) }, from),
+		keys:  convert(name, stored, func(f F) U { return tagged.OrderFloat(bits(tagged.KeyFloat(f))) }, from),
+	}
+}
+
+type floats[F any] struct {
+	*funcs[F]
+	keys Codec[F]
+}
+
+func (f *floats[F]) ForKeys(use shape.KeyUse) (Codec[F], error) {
+	if use == shape.Verbatim {
+		return f, nil
+	}
+	return f.keys, nil
+}
+
 // Bool sorts false before true.
-var Bool = convert("bool", Uint8,
+var Bool Codec[bool] = convert("bool", Uint8,
 	func(b bool) uint8 {
 		if b {
 			return 1
@@ -57,7 +76,7 @@ var Bytes Codec[[]byte] = &funcs[[]byte]{
 
 // Time keeps the instant, to the nanosecond, and decodes it in UTC. So equal
 // instants in different zones are one key.
-var Time = convert("time", PairOf(Int64, Uint32),
+var Time Codec[time.Time] = convert("time", PairOf(Int64, Uint32),
 	func(t time.Time) Pair[int64, uint32] { return Pair[int64, uint32]{t.Unix(), uint32(t.Nanosecond())} },
 	func(p Pair[int64, uint32]) (time.Time, bool) {
 		return time.Unix(p.First, int64(p.Second)).UTC(), p.Second < uint32(time.Second)
@@ -129,22 +148,8 @@ func wrongSize(name string, got, want int) error {
 	return fmt.Errorf("%s takes %d bytes, not %d", name, want, got)
 }
 
-func orderFloat[U uint32 | uint64](bits U) U {
-	if sign := ^(^U(0) >> 1); bits&sign == 0 {
-		return bits | sign
-	}
-	return ^bits
-}
-
-func unorderFloat[U uint32 | uint64](bits U) U {
-	if sign := ^(^U(0) >> 1); bits&sign != 0 {
-		return bits &^ sign
-	}
-	return ^bits
-}
-
 // convert makes an ordered codec of T that stores a U. From reports false for a U that no T gives.
-func convert[T, U any](name string, stored Codec[U], to func(T) U, from func(U) (T, bool)) Codec[T] {
+func convert[T, U any](name string, stored Codec[U], to func(T) U, from func(U) (T, bool)) *funcs[T] {
 	decode := func(data []byte) (zero T, err error) {
 		u, err := stored.Decode(data)
 		if err != nil {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/cairn-state/cairn/internal/format/shape"
 )
 
 // Upgrade returns a codec that writes with next, and reads the values of old by
@@ -11,7 +13,7 @@ import (
 // come from Upgrade; a state can have 64 versions.
 //
 // Values migrate each time that they are read, and stay in their old version
-// until they are written. So keep the whole chain for as long as the state exists.
+// until they are written. So a declaration that drops the start of the chain is refused.
 //
 // A state stores the version with each value, so the result has to be the state's
 // value codec itself: it cannot be a key's codec or part of a pair.
@@ -21,11 +23,12 @@ func Upgrade[Old, New any](old Codec[Old], next Codec[New], migrate func(Old) (N
 	}
 	earlier, ok := old.(*upgraded[Old])
 	if !ok {
-		earlier = &upgraded[Old]{Codec: old, versions: []string{old.Name()}}
+		earlier = &upgraded[Old]{Codec: old, versions: []string{old.Name()}, codecs: []any{old}}
 	}
 	return &upgraded[New]{
 		Codec:    next,
 		versions: append(slices.Clip(earlier.Versions()), next.Name()),
+		codecs:   append(slices.Clip(earlier.codecs), next),
 		decodeEarlier: func(version int, data []byte) (zero New, err error) {
 			value, err := earlier.DecodeVersion(version, data)
 			if err != nil {
@@ -36,10 +39,12 @@ func Upgrade[Old, New any](old Codec[Old], next Codec[New], migrate func(Old) (N
 	}
 }
 
-// upgraded has two more methods, which package state looks for.
+// upgraded has more methods, which package state looks for.
 type upgraded[T any] struct {
 	Codec[T]
-	versions      []string
+	versions []string
+	// codecs has the Codec of each version.
+	codecs        []any
 	decodeEarlier func(version int, data []byte) (T, error)
 }
 
@@ -48,6 +53,17 @@ type upgraded[T any] struct {
 func (u *upgraded[T]) Name() string { return "versions(" + strings.Join(u.versions, ",") + ")" }
 
 func (u *upgraded[T]) Versions() []string { return slices.Clone(u.versions) }
+
+func (u *upgraded[T]) ShapeOfVersion(version int) (*shape.Type, error) {
+	return shape.Of(u.codecs[version])
+}
+
+func (u *upgraded[T]) Shape() (*shape.Type, error) { return shape.Of(u.Codec) }
+
+func (u *upgraded[T]) ForKeys(use shape.KeyUse) (Codec[T], error) {
+	keys, err := forKeys(u.Codec, use)
+	return &upgraded[T]{Codec: keys, versions: u.versions}, err
+}
 
 func (u *upgraded[T]) DecodeVersion(version int, data []byte) (zero T, err error) {
 	switch last := len(u.versions) - 1; {

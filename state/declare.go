@@ -16,8 +16,8 @@ import (
 type Handle = rawstate.Handle
 
 var (
-	// ErrIncompatible is wrapped by the error for a declaration whose kind or codecs
-	// differ from those of the existing state, or whose name hashes to the same ID as another's.
+	// ErrIncompatible is wrapped by the error for a declaration whose kind, codecs or types
+	// cannot read the existing state, or whose name hashes to the same ID as another's.
 	ErrIncompatible = ref.ErrIncompatible
 	// ErrUnordered is wrapped by the error of a range call on a map whose keys'
 	// codec does not preserve order.

@@ -30,9 +30,8 @@ type keyed[K, V any] struct {
 func (s *keyed[K, V]) declare(store Handle, description catalog.State, keys codec.Codec[K], values codec.Codec[V], options []Option) (err error) {
 	s.buffer = make([]byte, 0, keyBufferSize)
 	var keysErr, valuesErr, optionErr error
-	s.keys, keysErr = newKeyCodec(keys)
-	s.values, valuesErr = newValueCodec(values)
-	description.Key, description.Namespace, description.Values = s.keys.keyName, s.keys.spaceName, s.values.names
+	s.keys, keysErr = declareKeys(store, &description, keys)
+	s.values, valuesErr = declareValues(&description, values)
 	for _, option := range options {
 		if option != nil && optionErr == nil {
 			optionErr = option.apply(&description)

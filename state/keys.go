@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/shape"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -32,7 +35,9 @@ func Namespaced[K, N any](keys codec.Codec[K], namespaces codec.Codec[N]) codec.
 
 // splitter is a codec of keys that have a namespace.
 type splitter[K any] interface {
-	PartNames() (key, namespace string, err error)
+	// Nested reports whether the key has a namespace of its own.
+	Nested() bool
+	Parts() (key, namespace keyPart)
 	// AppendSplit appends the key and then the namespace, and says where they meet.
 	AppendSplit(dst []byte, key K) (both []byte, middle int, err error)
 	DecodeSplit(key, namespace []byte) (K, error)
@@ -57,13 +62,21 @@ func (n *namespaced[K, N]) Decode(data []byte) (Scoped[K, N], error) {
 	return In(pair.First, pair.Second), err
 }
 
-func (n *namespaced[K, N]) PartNames() (key, namespace string, err error) {
-	if _, nested := n.keys.(splitter[K]); nested {
-		return "", "", errors.New("a key cannot have two namespaces; use a pair as the namespace")
-	}
-	key, keyErr := keyCodecName(n.keys)
-	namespace, err = keyCodecName(n.namespaces)
-	return key, namespace, cmp.Or(keyErr, err)
+func (n *namespaced[K, N]) Shape() (*shape.Type, error) { return shape.Of(n.pair) }
+
+func (n *namespaced[K, N]) ForKeys(use shape.KeyUse) (codec.Codec[Scoped[K, N]], error) {
+	keys, keysErr := forKeys(n.keys, use)
+	namespaces, err := forKeys(n.namespaces, use)
+	return Namespaced(keys, namespaces), cmp.Or(keysErr, err)
+}
+
+func (n *namespaced[K, N]) Nested() bool {
+	_, nested := n.keys.(splitter[K])
+	return nested
+}
+
+func (n *namespaced[K, N]) Parts() (key, namespace keyPart) {
+	return partOf(n.keys), partOf(n.namespaces)
 }
 
 func (n *namespaced[K, N]) AppendSplit(dst []byte, key Scoped[K, N]) (both []byte, middle int, err error) {
@@ -81,34 +94,63 @@ func (n *namespaced[K, N]) DecodeSplit(key, namespace []byte) (scoped Scoped[K, 
 	return scoped, err
 }
 
-// keyCodecName checks the codec of a key, a namespace or a map key.
-func keyCodecName[K any](c codec.Codec[K]) (string, error) {
-	if c == nil || c.Name() == "" {
-		return "", errNoCodec
-	}
-	if _, upgraded := c.(versioned[K]); upgraded {
-		return "", errors.New("only values can have a versioned codec, from codec.Upgrade, since a key is found by its bytes")
-	}
-	return c.Name(), nil
-}
-
 // keyCodec encodes a state's keys, with or without namespaces.
 type keyCodec[K any] struct {
 	whole codec.Codec[K]
 	// split is nil without namespaces.
-	split              splitter[K]
-	keyName, spaceName string
-	buffer             []byte
+	split  splitter[K]
+	buffer []byte
+
+	// routed is set if the state keeps floats verbatim, while a Router sends -0 where 0
+	// is, and all NaNs to one task. It encodes a key that store would otherwise not own.
+	routed *keyCodec[K]
+	store  *rawstate.Store
 }
 
-func newKeyCodec[K any](c codec.Codec[K]) (keys keyCodec[K], err error) {
-	keys.whole = c
-	if keys.split, _ = c.(splitter[K]); keys.split != nil {
-		keys.keyName, keys.spaceName, err = keys.split.PartNames()
-	} else {
-		keys.keyName, err = keyCodecName(c)
+func newKeyCodec[K any](c codec.Codec[K], use shape.KeyUse) (keys keyCodec[K], err error) {
+	if keys.whole, err = forKeys(c, use); err != nil {
+		return keys, err
 	}
-	return keys, err
+	if keys.split, _ = keys.whole.(splitter[K]); keys.split != nil && keys.split.Nested() {
+		return keys, errors.New("a key cannot have two namespaces; use a pair as the namespace")
+	}
+	return keys, nil
+}
+
+// declareKeys returns the codec of a state's keys, and enters it in the description.
+func declareKeys[K any](store Handle, description *catalog.State, c codec.Codec[K]) (keyCodec[K], error) {
+	d := beginKeys(store, description)
+	keys, err := newKeyCodec(c, d.use)
+	if err != nil {
+		return keys, err
+	}
+	key, namespace := partOf(c), keyPart{}
+	if split, ok := c.(splitter[K]); ok {
+		key, namespace = split.Parts()
+	}
+	description.Key, description.Types.Key = key.name, key.shape
+	description.Namespace, description.Types.Namespace = namespace.name, namespace.shape
+	if d.use == shape.Verbatim && strings.Contains(key.name, "float") {
+		routed, _ := newKeyCodec(c, shape.Routing) // it refuses no more than Verbatim
+		keys.routed, keys.store = &routed, d.store
+	}
+	return keys, cmp.Or(
+		d.adopt(key, d.stored.Key, d.stored.Types.Key, func(k rawstate.StoredKey) []byte { return k.Key }),
+		d.adopt(namespace, d.stored.Namespace, d.stored.Types.Namespace, func(k rawstate.StoredKey) []byte { return k.Namespace }),
+	)
+}
+
+// declareMapKeys is declareKeys for the keys within a map.
+func declareMapKeys[M any](store Handle, description *catalog.State, c codec.Codec[M]) (mapKeyCodec[M], error) {
+	d := beginKeys(store, description)
+	keys, err := forKeys(c, d.use)
+	if err != nil {
+		return mapKeyCodec[M]{}, err
+	}
+	part := partOf(c)
+	description.MapKey, description.Types.MapKey = part.name, part.shape
+	err = d.adopt(part, d.stored.MapKey, d.stored.Types.MapKey, func(k rawstate.StoredKey) []byte { return k.MapKey })
+	return mapKeyCodec[M]{codec: keys, ordered: codec.PreservesOrder(c)}, err
 }
 
 // encode lends its results until the next call.
@@ -123,6 +165,9 @@ func (c *keyCodec[K]) encode(k K) (key, namespace []byte, err error) {
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("encoding a key: %w", err)
+	}
+	if c.routed != nil && !c.store.Owns(both[:middle]) {
+		return c.routed.encode(k)
 	}
 	if cap(both) != cap(c.buffer) {
 		c.buffer = rawstate.Reuse(both)
@@ -157,7 +202,7 @@ func NewRouter[K any](keys codec.Codec[K], keyGroups, parallelism int) (*Router[
 		return nil, fmt.Errorf("cannot route to %d tasks over %d key groups: need 1 <= tasks <= key groups <= %d",
 			parallelism, keyGroups, statebackend.MaxKeyGroups)
 	}
-	model, err := newKeyCodec(keys)
+	model, err := newKeyCodec(keys, shape.Routing)
 	if err != nil {
 		return nil, err
 	}

@@ -28,12 +28,13 @@ type Map[K, M, V any] struct {
 
 // NewMap declares a [Map].
 func NewMap[K, M, V any](store Handle, name string, keys codec.Codec[K], mapKeys codec.Codec[M], values codec.Codec[V], options ...Option) (*Map[K, M, V], error) {
-	mapKey, err := keyCodecName(mapKeys)
+	description := catalog.State{Name: name, Kind: catalog.Map}
+	mapKeyCodec, err := declareMapKeys(store, &description, mapKeys)
 	if err != nil {
 		return nil, named(name, err)
 	}
-	m := &Map[K, M, V]{mapKeys: mapKeyCodec[M]{codec: mapKeys, ordered: codec.PreservesOrder(mapKeys)}}
-	if err := m.declare(store, catalog.State{Name: name, Kind: catalog.Map, MapKey: mapKey}, keys, values, options); err != nil {
+	m := &Map[K, M, V]{mapKeys: mapKeyCodec}
+	if err := m.declare(store, description, keys, values, options); err != nil {
 		return nil, err
 	}
 	return m, nil

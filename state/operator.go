@@ -34,8 +34,9 @@ func NewUnionList[V any](store Handle, name string, values codec.Codec[V]) (*Ope
 }
 
 func newOperatorList[V any](store Handle, name string, kind catalog.Kind, c codec.Codec[V]) (*OperatorList[V], error) {
-	values, err := newValueCodec(c)
-	list, err := declare(store, catalog.State{Name: name, Kind: kind, Values: values.names}, (*rawstate.Store).List, err)
+	description := catalog.State{Name: name, Kind: kind}
+	values, err := declareValues(&description, c)
+	list, err := declare(store, description, (*rawstate.Store).List, err)
 	if err != nil {
 		return nil, err
 	}
@@ -135,14 +136,14 @@ type BroadcastMap[K, V any] struct {
 
 // NewBroadcastMap declares a [BroadcastMap].
 func NewBroadcastMap[K, V any](store Handle, name string, keys codec.Codec[K], values codec.Codec[V]) (*BroadcastMap[K, V], error) {
-	keyName, keysErr := keyCodecName(keys)
-	valueCodec, valuesErr := newValueCodec(values)
-	description := catalog.State{Name: name, Kind: catalog.BroadcastMap, MapKey: keyName, Values: valueCodec.names}
+	description := catalog.State{Name: name, Kind: catalog.BroadcastMap}
+	keyCodec, keysErr := declareMapKeys(store, &description, keys)
+	valueCodec, valuesErr := declareValues(&description, values)
 	entries, err := declare(store, description, (*rawstate.Store).Broadcast, keysErr, valuesErr)
 	if err != nil {
 		return nil, err
 	}
-	return &BroadcastMap[K, V]{entries: entries, keys: mapKeyCodec[K]{codec: keys}, values: valueCodec}, nil
+	return &BroadcastMap[K, V]{entries: entries, keys: keyCodec, values: valueCodec}, nil
 }
 
 func (b *BroadcastMap[K, V]) locate(key K) ([]byte, error) {

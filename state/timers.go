@@ -28,8 +28,8 @@ func NewProcessingTimers[K any](store Handle, name string, keys codec.Codec[K]) 
 }
 
 func newTimers[K any](store Handle, name string, kind catalog.Kind, c codec.Codec[K]) (*Timers[K], error) {
-	keys, err := newKeyCodec(c)
-	description := catalog.State{Name: name, Kind: kind, Key: keys.keyName, Namespace: keys.spaceName}
+	description := catalog.State{Name: name, Kind: kind}
+	keys, err := declareKeys(store, &description, c)
 	queue, err := declare(store, description, (*rawstate.Store).Queue, err)
 	if err != nil {
 		return nil, err

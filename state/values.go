@@ -5,7 +5,9 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/format/shape"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -14,6 +16,8 @@ import (
 type versioned[V any] interface {
 	// Versions returns the names of the encodings, oldest first.
 	Versions() []string
+	// ShapeOfVersion is shape.Of for the codec that has the given index in Versions.
+	ShapeOfVersion(version int) (*shape.Type, error)
 	// DecodeVersion reads the encoding that has the given index in Versions.
 	DecodeVersion(version int, data []byte) (V, error)
 }
@@ -23,22 +27,30 @@ type valueCodec[V any] struct {
 	current codec.Codec[V]
 	// versioned is nil if the codec has one version.
 	versioned versioned[V]
-	names     []string
 	version   uint8
 	buffer    []byte
 }
 
-func newValueCodec[V any](c codec.Codec[V]) (valueCodec[V], error) {
+// declareValues returns the codec of a state's values, and enters it in the description.
+func declareValues[V any](description *catalog.State, c codec.Codec[V]) (valueCodec[V], error) {
 	values := valueCodec[V]{current: c}
+	shapeOf := func(int) (*shape.Type, error) { return shape.Of(c) }
 	if values.versioned, _ = c.(versioned[V]); values.versioned != nil {
-		values.names = values.versioned.Versions()
+		description.Values, shapeOf = values.versioned.Versions(), values.versioned.ShapeOfVersion
 	} else if c != nil {
-		values.names = []string{c.Name()}
+		description.Values = []string{c.Name()}
 	}
-	if len(values.names) == 0 || slices.Contains(values.names, "") {
+	if len(description.Values) == 0 || slices.Contains(description.Values, "") {
 		return values, errNoCodec
 	}
-	values.version = uint8(len(values.names) - 1)
+	for version := range description.Values {
+		t, err := shapeOf(version)
+		if err != nil {
+			return values, err
+		}
+		description.Types.SetValue(version, t.String())
+	}
+	values.version = uint8(len(description.Values) - 1)
 	return values, nil
 }
 

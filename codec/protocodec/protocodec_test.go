@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"testing"
 
+	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/cairn-state/cairn/codec/protocodec"
+	"github.com/cairn-state/cairn/internal/format/shape"
 )
 
 func ExampleOf() {
@@ -31,5 +33,25 @@ func TestMessagesDoNotAliasTheirBytes(t *testing.T) {
 	clear(data)
 	if err != nil || string(message.GetValue()) != "blob" {
 		t.Errorf("got %v, %v", message, err)
+	}
+}
+
+func TestWhatCouldNotBeReadBackIsRefused(t *testing.T) {
+	values := protocodec.Of[structpb.Value]()
+	deep := structpb.NewNullValue()
+	for range 6000 {
+		deep = structpb.NewListValue(&structpb.ListValue{Values: []*structpb.Value{deep}})
+	}
+	for i, message := range []*structpb.Value{nil, deep} {
+		if _, err := values.Append(nil, message); err == nil {
+			t.Errorf("message %d was accepted", i)
+		}
+	}
+}
+
+func TestTheShapeHasFieldsByNumber(t *testing.T) {
+	const want = "message{1 []message{1 int32; 2 binary:double; 3 binary:string; 4 binary:bool; 5 message{1 []message{1 binary:string; 2 #3}}; 6 #1}}"
+	if got, err := shape.Of(protocodec.Of[structpb.ListValue]()); err != nil || got.String() != want {
+		t.Errorf("got %s, %v", got, err)
 	}
 }

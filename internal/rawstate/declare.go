@@ -75,7 +75,7 @@ func (s *Store) declare(want catalog.State) (e *entry, isNew bool, err error) {
 		s.states[want.Name], s.encoded = e, nil
 		return e, true, nil
 	}
-	if err := want.CanRead(&e.State); err != nil {
+	if err := want.Succeed(&e.State); err != nil {
 		return nil, false, err
 	}
 	if e.declared() && (want.TTL != e.TTL || len(want.Values) != len(e.Values)) {
@@ -85,7 +85,7 @@ func (s *Store) declare(want catalog.State) (e *entry, isNew bool, err error) {
 	if want.TTL != e.TTL {
 		e.Revision++
 	}
-	e.TTL, e.Values, s.encoded = want.TTL, want.Values, nil
+	e.TTL, e.Values, e.Types, s.encoded = want.TTL, want.Values, want.Types, nil
 	return e, false, nil
 }
 

@@ -17,15 +17,19 @@ import (
 // equal, and times by their instant. A type that marshals itself is judged by its
 // Equal or Cmp method, if it has one.
 type Comparison struct {
-	// Key compares everything. Otherwise a field tagged `json:"-"` is passed over, and
-	// the unexported fields of a type that marshals itself are its own business.
+	// Key compares everything. Otherwise the unexported fields of a type that marshals
+	// itself are its own business, and so with JSON is a field tagged `json:"-"`.
 	Key bool
+	// JSON says that package json did the encoding, which uses fewer of a type's methods.
+	JSON bool
 	// OneForm refuses what has a second encoding: -0, and a time that is not in UTC.
 	OneForm bool
 	// AnyText passes a string that has lost only bytes that are not UTF-8.
 	AnyText bool
 
 	depth int
+	// copied is set within a map's value, where package json calls no method of a pointer.
+	copied bool
 }
 
 var (
@@ -49,12 +53,12 @@ func (c Comparison) compare(a, b reflect.Value) error {
 	switch {
 	case IsTime(t):
 		return c.times(*(*time.Time)(a.Addr().UnsafePointer()), *(*time.Time)(b.Addr().UnsafePointer()))
-	case t == rawJSONType && !c.Key:
+	case t == rawJSONType && c.JSON && !c.Key:
 		x, _ := json.Marshal(a.Interface()) // a was marshalled before, and b unmarshalled
 		y, _ := json.Marshal(b.Interface())
 		return differ(!bytes.Equal(x, y), a, b)
 	}
-	marshals := t.PkgPath() != "" && reflect.PointerTo(t).NumMethod() > 0 && MethodsOf(t) != nil
+	marshals := c.marshals(t)
 	if marshals {
 		if equal, asked := ownVerdict(a, b); asked {
 			return differ(!equal, a, b)
@@ -71,7 +75,7 @@ func (c Comparison) compare(a, b reflect.Value) error {
 		return c.entries(a, b)
 	case reflect.Float32, reflect.Float64:
 		x, y := a.Float(), b.Float()
-		if c.OneForm && x == 0 && math.Signbit(x) {
+		if c.OneForm && y == 0 && math.Signbit(y) {
 			return errNegativeZero
 		}
 		return differ(x != y && (!math.IsNaN(x) || !math.IsNaN(y)), a, b)
@@ -82,6 +86,17 @@ func (c Comparison) compare(a, b reflect.Value) error {
 	default:
 		return differ(!a.Equal(b), a, b)
 	}
+}
+
+func (c Comparison) marshals(t reflect.Type) bool {
+	if t.PkgPath() == "" || reflect.PointerTo(t).NumMethod() == 0 {
+		return false
+	}
+	if !c.JSON {
+		return MethodsOf(t) != nil
+	}
+	m := jsonMethodsOf(t)
+	return m != nil && m.suit(t) && (!c.copied || t.Implements(m.marshaler))
 }
 
 func differ(different bool, a, b reflect.Value) error {
@@ -143,7 +158,7 @@ func ownVerdict(a, b reflect.Value) (equal, asked bool) {
 func (c Comparison) fields(a, b reflect.Value, marshals bool) error {
 	for i := range a.NumField() {
 		field := a.Type().Field(i)
-		if field.Name == "_" || !c.Key && (field.Tag.Get("json") == "-" || marshals && !field.IsExported()) {
+		if field.Name == "_" || !c.Key && (c.JSON && field.Tag.Get("json") == "-" || marshals && !field.IsExported()) {
 			continue
 		}
 		if err := c.compare(unlock(a.Field(i)), unlock(b.Field(i))); err != nil {
@@ -176,6 +191,7 @@ func (c Comparison) targets(a, b reflect.Value) error {
 	case a.Kind() == reflect.Pointer && a.UnsafePointer() == b.UnsafePointer():
 		return nil
 	}
+	c.copied = a.Kind() == reflect.Interface
 	return c.compare(addressable(a.Elem()), addressable(b.Elem()))
 }
 
@@ -186,6 +202,7 @@ func (c Comparison) elements(a, b reflect.Value) error {
 	if a.Type().Elem().Kind() == reflect.Uint8 {
 		return differ(!bytes.Equal(a.Bytes(), b.Bytes()), a, b)
 	}
+	c.copied = c.copied && a.Kind() == reflect.Array
 	for i := range a.Len() {
 		if err := c.compare(a.Index(i), b.Index(i)); err != nil {
 			return err
@@ -198,8 +215,13 @@ func (c Comparison) entries(a, b reflect.Value) error {
 	if a.Len() != b.Len() {
 		return differ(true, a, b)
 	}
+	c.copied = true
+	find := b.MapIndex
+	if IsTime(a.Type().Key()) {
+		find = byInstant(b)
+	}
 	for key, value := range a.Seq2() {
-		other := b.MapIndex(key)
+		other := find(key)
 		if !other.IsValid() {
 			return fmt.Errorf("a map key, %s, would not be found again", describe(key))
 		}
@@ -208,4 +230,32 @@ func (c Comparison) entries(a, b reflect.Value) error {
 		}
 	}
 	return nil
+}
+
+// byInstant indexes a map whose keys are times, of which == compares more than any codec keeps.
+func byInstant(m reflect.Value) func(key reflect.Value) reflect.Value {
+	instant := func(key reflect.Value) time.Time { return key.Convert(timeType).Interface().(time.Time).UTC() }
+	values := make(map[time.Time]reflect.Value, m.Len())
+	for key, value := range m.Seq2() {
+		values[instant(key)] = value
+	}
+	return func(key reflect.Value) reflect.Value { return values[instant(key)] }
+}
+
+// IsPlain reports whether two values of t that are == have nothing left to compare.
+func IsPlain(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Array:
+		return IsPlain(t.Elem())
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if !IsPlain(field.Type) {
+				return false
+			}
+		}
+		return true
+	default:
+		scalar := Scalar(t)
+		return scalar != nil && scalar.Kind != shape.Float
+	}
 }

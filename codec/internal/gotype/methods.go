@@ -56,6 +56,11 @@ var (
 	timeType = reflect.TypeFor[time.Time]()
 )
 
+// Marshalled returns the shape of a type that marshals itself by m.
+func (m *Methods) Marshalled(t reflect.Type) *shape.Type {
+	return &shape.Type{Kind: m.Kind, Name: Name(t)}
+}
+
 // MethodsOf returns how t marshals itself, or nil if it does not. Methods that a
 // struct may have from an embedded field do not count: they know only that field.
 func MethodsOf(t reflect.Type) *Methods {
@@ -63,11 +68,15 @@ func MethodsOf(t reflect.Type) *Methods {
 		return m
 	}
 	for _, m := range []*Methods{byBinary, byText, byGob, byJSON} {
-		if has(t, m.marshaler) && has(t, m.unmarshaler) && !embeds(t, m.marshaler) {
+		if m.suit(t) {
 			return m
 		}
 	}
 	return nil
+}
+
+func (m *Methods) suit(t reflect.Type) bool {
+	return has(t, m.marshaler) && has(t, m.unmarshaler) && !embeds(t, m.marshaler)
 }
 
 func has(t, methods reflect.Type) bool {

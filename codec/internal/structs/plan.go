@@ -98,7 +98,7 @@ func (p *planner) plan(t reflect.Type) (n *node, err error) {
 		return n, nil
 	}
 	if n.methods = gotype.MethodsOf(t); n.methods != nil {
-		n.op, n.shape.Kind, n.shape.Name, p.Ordered = opMethods, n.methods.Kind, gotype.Name(t), false
+		n.op, n.shape, p.Ordered = opMethods, n.methods.Marshalled(t), false
 		return n, nil
 	}
 	switch kind := t.Kind(); {

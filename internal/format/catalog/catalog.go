@@ -1,10 +1,11 @@
-// Package catalog describes the states of an operator: their names, kinds and
-// codecs. Every checkpoint carries one, merged over the operator's tasks.
+// Package catalog describes the states of an operator: their names, kinds,
+// codecs and shapes. Every checkpoint carries one, merged over the operator's tasks.
 package catalog
 
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/cairn-state/cairn/internal/format/layout"
@@ -79,6 +80,8 @@ type State struct {
 	// Revision counts the changes of TTL, so that a task that has declared the
 	// new one outranks a task that still carries the old.
 	Revision uint64 `cbor:"9,keyasint,omitempty" json:"revision,omitempty"`
+	// Types has the shapes of what the codecs encode.
+	Types Types `cbor:"20,keyasint,omitzero" json:"types,omitzero"`
 }
 
 // TTL says when a state's values expire. The zero TTL means never.
@@ -112,11 +115,14 @@ func (s *State) Validate() error {
 	case s.TTL != TTL{} && (s.TTL.Millis < 1 || s.TTL.Clock != layout.ProcessingTime && s.TTL.Clock != layout.EventTime):
 		return fmt.Errorf("state %q: a TTL needs a clock and at least a millisecond", s.Name)
 	}
-	return nil
+	return s.validateTypes()
 }
 
-// CanRead checks that s can read whatever was written under stored.
-func (s *State) CanRead(stored *State) error {
+// Internal reports whether Cairn declares the state itself, for a sink or a runner.
+func (s *State) Internal() bool { return strings.HasPrefix(s.Name, "cairn.") }
+
+// canRead checks that s has the kind and the codecs of stored, and perhaps later versions.
+func (s *State) canRead(stored *State) error {
 	if s.Kind == stored.Kind && (s.Namespace == "") != (stored.Namespace == "") {
 		return fmt.Errorf("state %q is %w: a namespace (%q) cannot be added or removed", s.Name, ref.ErrIncompatible, s.Namespace+stored.Namespace)
 	}

@@ -95,3 +95,23 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestMergeRemembersTheFieldsOfEveryTask(t *testing.T) {
+	shaped := func(revision uint64, shape string) []byte {
+		s := value("a", "struct")
+		s.Types.Revision = revision
+		s.Types.SetValue(0, shape)
+		return encode(t, s)
+	}
+	tasks := [][]byte{shaped(0, ""), shaped(1, "struct{A int8; B bool}"), shaped(2, "struct{A int64; -B bool}"), shaped(2, "struct{A int16; C time; -B bool}")}
+	rapid.Check(t, func(t *rapid.T) {
+		merged, err := Merge(rapid.Permutation(tasks).Draw(t, "tasks"))
+		if !bytes.Equal(merged, shaped(2, "struct{A int64; -B bool; -C time}")) {
+			states, _ := Decode(merged)
+			t.Fatalf("got %+v, %v", states, err)
+		}
+	})
+	if _, err := Merge([][]byte{tasks[1], shaped(1, "struct{A string}")}); !errors.Is(err, ref.ErrIncompatible) {
+		t.Errorf("tasks with two types for one field give %v", err)
+	}
+}

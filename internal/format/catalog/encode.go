@@ -16,7 +16,7 @@ type record struct {
 	States []State `cbor:"1,keyasint"`
 }
 
-var format = wire.Format[record]{Magic: "CAIRNCAT", Version: 1}
+var format = wire.Format[record]{Magic: "CAIRNCAT", Version: 2}
 
 // Encode checks the states, which may come in any order, and encodes them.
 // No states give no bytes.
@@ -80,6 +80,8 @@ func Merge(encoded [][]byte) ([]byte, error) {
 	if len(distinct) == 1 {
 		return distinct[0], nil
 	}
+	slices.SortFunc(distinct, bytes.Compare)
+	distinct = slices.CompactFunc(distinct, bytes.Equal)
 	merged := map[string]State{}
 	for _, one := range distinct {
 		states, err := Decode(one)
@@ -102,7 +104,11 @@ func mergeState(a, b State) (State, error) {
 	if len(a.Values) < len(b.Values) {
 		a, b = b, a
 	}
-	if err := a.CanRead(&b); err != nil {
+	err := a.canRead(&b)
+	if err == nil {
+		a.Types, err = mergeTypes(&a, &b)
+	}
+	if err != nil {
 		return State{}, err
 	}
 	if compareExpiry(&a, &b) < 0 {

@@ -67,7 +67,7 @@ type Field struct {
 	Removed bool
 	// Optional marks a JSON field that is left out when it is empty.
 	Optional bool
-	// New is the program's word that the field is no other one renamed. It is not stored.
+	// New is the program's word that the field is no other one renamed.
 	New bool
 }
 

@@ -7,6 +7,7 @@ import (
 	"go/parser"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/layout"
@@ -25,7 +26,7 @@ var forms = []struct{ codec, data, text string }{
 	{"uint8", "ff", "255"},
 	{"uint64", "ffffffffffffffff", `"18446744073709551615"`},
 	{"float32", "bdcccccd", "0.1"},
-	{"float64", "7fffffffffffffff", "-0"},
+	{"float64", "7fffffffffffffff", "-0.0"},
 	{"float64", "fff0000000000000", `"Infinity"`},
 	{"float64", "fff8000000000000", `"NaN"`},
 	{"float64", "fff8000000000001", ""},
@@ -49,11 +50,11 @@ var forms = []struct{ codec, data, text string }{
 func TestBytesHaveAJSONFormOnlyIfItReadsBack(t *testing.T) {
 	for _, form := range forms {
 		data, _ := hex.DecodeString(form.data)
-		text, ok := Lookup(form.codec).AppendJSON([]byte("> "), data)
+		text, ok := Lookup(form.codec, "", Value).AppendJSON([]byte("> "), data)
 		if string(text) != "> "+form.text || ok != (form.text != "") {
 			t.Errorf("%s %.40s is shown as %.40s, not %s", form.codec, form.data, text, form.text)
 		} else if ok {
-			if again, err := Lookup(form.codec).Parse(nil, []byte(form.text)); err != nil || !bytes.Equal(again, data) {
+			if again, err := Lookup(form.codec, "", Value).Parse(nil, []byte(form.text)); err != nil || !bytes.Equal(again, data) {
 				t.Errorf("%s %s reads back as %x, %v", form.codec, form.text, again, err)
 			}
 		}
@@ -62,21 +63,62 @@ func TestBytesHaveAJSONFormOnlyIfItReadsBack(t *testing.T) {
 
 func TestParseRefusesWhatItWouldChange(t *testing.T) {
 	for _, c := range []struct{ codec, text string }{
-		{"int8", "128"}, {"int64", "1.5"}, {"int64", "1e3"}, {"int64", "null"}, {"uint8", "-1"}, {"float32", "1e39"},
+		{"int8", "128"}, {"int64", "1.5"}, {"int64", "1.2345678901234567e18"}, {"int64", "1e-999999999"}, {"int64", "null"}, {"uint8", "-1"}, {"float32", "1e39"},
 		{"string", "7"}, {"string", "null"}, {"string", `"\ud800"`}, {"string", `"\ud83d\ude00\\\uDE00"`},
 		{"bool", `"yes"`}, {"bytes", `"a"`}, {"time", `"2024-05-01"`}, {"time", `"2024-05-01 12:00:00"`},
 		{"pair(int8,int8)", "[1,2,3]"}, {"pair(int8,int8)", "null"},
 	} {
-		if data, err := Lookup(c.codec).Parse(nil, []byte(c.text)); err == nil {
+		if data, err := Lookup(c.codec, "", Value).Parse(nil, []byte(c.text)); err == nil {
 			t.Errorf("%s took %s as %x", c.codec, c.text, data)
 		}
 	}
 }
 
-func TestATimeMayHaveASpaceAndAnOffset(t *testing.T) {
-	data, err := Lookup("time").Parse(nil, []byte(`"1970-01-01 02:00:01+02:00"`))
-	if hex.EncodeToString(data) != "800000000000000100000000" {
-		t.Errorf("got %x, %v", data, err)
+func TestATimeMayBeWrittenAsOtherToolsDo(t *testing.T) {
+	for _, text := range []string{
+		"1970-01-01 02:00:01+02:00", "1970-01-01T00:00:01+0000", "1970-01-01 01:00:01.000+01", "1969-12-31 23:00:01 -0100", "1970-01-01t00:00:01z",
+	} {
+		data, err := Lookup("time", "", Value).Parse(nil, []byte(`"`+text+`"`))
+		if hex.EncodeToString(data) != "800000000000000100000000" {
+			t.Errorf("%s gives %x, %v", text, data, err)
+		}
+	}
+}
+
+func FuzzShapedForms(f *testing.F) {
+	const fields = `{A []*#1; B map[int8]time; C float32; D bytes2; E *text:T; F map[bool]string}`
+	f.Add("struct", "struct"+fields, []byte(`{"A":[null,{}],"B":{"1":"2024-05-01T12:00:00+02:00[CET]"},"C":"NaN:7fc00001","D":"AQI=","E":{"*":null},"F":[[true,"a"]]}`))
+	f.Add("json", "object"+fields, []byte(`{"C":-0,"B":{"2":"2024-05-01T12:00:00+0000"},"E":{"b":1e400,"a":[9007199254740993]}}`))
+	f.Add("pair(struct,json)", "pair(*#2,any)", []byte(`[7,{"a":1.0}]`))
+	f.Fuzz(func(t *testing.T, name, shape string, data []byte) {
+		c := Lookup(name, shape, Value)
+		if c == nil {
+			return
+		}
+		if json.Valid(data) && utf8.Valid(data) {
+			if parsed, err := c.Parse(nil, data); err == nil {
+				checkForm(t, c, parsed)
+			}
+		}
+		checkForm(t, c, data)
+	})
+}
+
+// checkForm checks that what is shown of data reads back as something that is shown the same.
+func checkForm(t *testing.T, c *Codec, data []byte) {
+	text, ok := c.AppendJSON(nil, data)
+	if !ok {
+		return
+	}
+	if !json.Valid(text) {
+		t.Fatalf("%x is shown as %s", data, text)
+	}
+	again, err := c.Parse(nil, text)
+	if !c.Survives(text, data) {
+		again, err = c.ParseEdited(nil, text, data)
+	}
+	if second, _ := c.AppendJSON(nil, again); err != nil || !bytes.Equal(second, text) {
+		t.Errorf("%x is shown as %s, and then as %s, %v", data, text, second, err)
 	}
 }
 
@@ -100,15 +142,19 @@ func FuzzForms(f *testing.F) {
 		f.Add(form.codec, []byte(form.text))
 	}
 	f.Fuzz(func(t *testing.T, name string, data []byte) {
-		c := Lookup(name)
-		if c != nil && json.Valid(data) {
+		c := Lookup(name, "", Value)
+		if c != nil && json.Valid(data) && utf8.Valid(data) {
 			_, _ = c.Parse(nil, data) // it must not panic
 		}
 		text, ok := c.AppendJSON(nil, data)
 		if !ok {
 			return
 		}
-		if again, err := c.Parse(nil, text); err != nil || !bytes.Equal(again, data) || !json.Valid(text) || bytes.ContainsAny(text, "\r\n") {
+		parse := c.Parse
+		if !c.Survives(text, data) {
+			parse = func(dst, text []byte) ([]byte, error) { return c.ParseEdited(dst, text, data) }
+		}
+		if again, err := parse(nil, text); err != nil || !bytes.Equal(again, data) || !json.Valid(text) || bytes.ContainsAny(text, "\r\n") {
 			t.Errorf("%x is shown as %q, which reads back as %x, %v", data, text, again, err)
 		}
 	})

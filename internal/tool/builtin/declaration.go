@@ -30,17 +30,17 @@ var constructors = map[catalog.Kind]struct{ function, extra string }{
 func Declaration(s *catalog.State, types JSONTypes, further ...string) string {
 	arguments := []string{"store", fmt.Sprintf("%q", s.Name)}
 	if s.Namespace != "" {
-		arguments = append(arguments, fmt.Sprintf("state.Namespaced(%s, %s)", goCode(s.Key, types.Key), goCode(s.Namespace, types.Namespace)))
+		arguments = append(arguments, fmt.Sprintf("state.Namespaced(%s, %s)", goCode(s.Key, s.Types.Key, types.Key), goCode(s.Namespace, s.Types.Namespace, types.Namespace)))
 	} else if s.Key != "" {
-		arguments = append(arguments, goCode(s.Key, types.Key))
+		arguments = append(arguments, goCode(s.Key, s.Types.Key, types.Key))
 	}
 	if s.MapKey != "" {
-		arguments = append(arguments, goCode(s.MapKey, types.MapKey))
+		arguments = append(arguments, goCode(s.MapKey, s.Types.MapKey, types.MapKey))
 	}
 	if len(s.Values) > 0 {
-		values := goCode(s.Values[0], types.Value)
-		for _, next := range s.Values[1:] {
-			values = fmt.Sprintf("codec.Upgrade(%s, %s, migrate)", values, goCode(next, types.Value))
+		values := goCode(s.Values[0], s.Types.Value(0), types.Value)
+		for i, next := range s.Values[1:] {
+			values = fmt.Sprintf("codec.Upgrade(%s, %s, migrate)", values, goCode(next, s.Types.Value(i+1), types.Value))
 		}
 		arguments = append(arguments, values)
 	}
@@ -54,8 +54,8 @@ func Declaration(s *catalog.State, types JSONTypes, further ...string) string {
 	return fmt.Sprintf("state.%s(%s)", constructor.function, strings.Join(append(arguments, further...), ", "))
 }
 
-func goCode(name, jsonType string) string {
-	switch c := Lookup(name); {
+func goCode(name, shape, jsonType string) string {
+	switch c := Lookup(name, shape, Value); {
 	case c == nil:
 		return fmt.Sprintf("yourCodec(%q)", name)
 	case name == "json" && jsonType != "":

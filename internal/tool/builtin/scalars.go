@@ -3,39 +3,30 @@ package builtin
 import (
 	"bytes"
 	"encoding/base64"
-	"encoding/json"
 	"fmt"
-	"math"
 	"strconv"
-	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/cairn-state/cairn/codec"
 )
 
-// maxExact is the largest integer that every JSON reader keeps apart from its neighbours.
-const maxExact = 1<<53 - 1
-
-// quietNaN has the bits of the NaN that arithmetic gives in Java, and in Go on arm64.
-var quietNaN = math.Float64frombits(0x7FF8 << 48)
-
 var scalars = map[string]*Codec{
-	"bool":    typed("Bool", codec.Bool, showBool, parseBool),
-	"int8":    signed("Int8", codec.Int8, 8),
-	"int16":   signed("Int16", codec.Int16, 16),
-	"int32":   signed("Int32", codec.Int32, 32),
-	"int64":   signed("Int64", codec.Int64, 64),
-	"uint8":   unsigned("Uint8", codec.Uint8, 8),
-	"uint16":  unsigned("Uint16", codec.Uint16, 16),
-	"uint32":  unsigned("Uint32", codec.Uint32, 32),
-	"uint64":  unsigned("Uint64", codec.Uint64, 64),
-	"float32": float("Float32", codec.Float32, 32),
-	"float64": float("Float64", codec.Float64, 64),
-	"time":    checked(typed("Time", codec.Time, showTime, parseTime)),
-	"string":  {goCode: "codec.String", show: showString, parse: parseString},
-	"bytes":   {goCode: "codec.Bytes", show: func(dst, data []byte) ([]byte, bool) { return AppendBase64(dst, data), true }, parse: ParseBase64},
-	"json":    checked(&Codec{goCode: "codec.JSON[T]()", show: showJSON, parse: parseJSON}),
+	"bool":   typed("Bool", codec.Bool, showBool, parseBool),
+	"int8":   signed("Int8", codec.Int8, 8),
+	"int16":  signed("Int16", codec.Int16, 16),
+	"int32":  signed("Int32", codec.Int32, 32),
+	"int64":  signed("Int64", codec.Int64, 64),
+	"uint8":  unsigned("Uint8", codec.Uint8, 8),
+	"uint16": unsigned("Uint16", codec.Uint16, 16),
+	"uint32": unsigned("Uint32", codec.Uint32, 32),
+	"uint64": unsigned("Uint64", codec.Uint64, 64),
+	"time":   checked(typed("Time", codec.Time, showTime, ParseTime)),
+	"string": {goCode: "codec.String", show: showString, parse: ofText(parseString)},
+	"bytes":  {goCode: "codec.Bytes", show: func(dst, data []byte) ([]byte, bool) { return AppendBase64(dst, data), true }, parse: ofText(ParseBase64)},
+}
+
+func ofText(parse func(dst, text []byte) ([]byte, error)) func([]byte, value) ([]byte, error) {
+	return func(dst []byte, v value) ([]byte, error) { return parse(dst, v.text()) }
 }
 
 func typed[T any](goName string, c codec.Codec[T], show func([]byte, T) []byte, parse func([]byte) (T, error)) *Codec {
@@ -45,12 +36,12 @@ func typed[T any](goName string, c codec.Codec[T], show func([]byte, T) []byte, 
 			value, err := c.Decode(data)
 			return show(dst, value), err == nil
 		},
-		parse: func(dst, text []byte) ([]byte, error) {
-			value, err := parse(text)
+		parse: func(dst []byte, v value) ([]byte, error) {
+			parsed, err := parse(v.text())
 			if err != nil {
 				return nil, err
 			}
-			return c.Append(dst, value)
+			return c.Append(dst, parsed)
 		},
 	}
 }
@@ -62,7 +53,7 @@ func checked(c *Codec) *Codec {
 		if !ok {
 			return nil, false
 		}
-		again, err := c.parse(nil, out[len(dst):])
+		again, err := c.Parse(nil, out[len(dst):])
 		return out, err == nil && bytes.Equal(again, data)
 	}}
 }
@@ -92,23 +83,6 @@ func parseBool(text []byte) (bool, error) {
 	return false, expected("true or false", text)
 }
 
-// AppendInt appends n as a JSON number, or as a string if some readers would round it.
-func AppendInt(dst []byte, n int64) []byte {
-	if -maxExact <= n && n <= maxExact {
-		return strconv.AppendInt(dst, n, 10)
-	}
-	return append(strconv.AppendInt(append(dst, '"'), n, 10), '"')
-}
-
-// ParseInt reads an integer of so many bits, with or without quotes.
-func ParseInt(text []byte, bits int) (int64, error) {
-	n, err := strconv.ParseInt(bare(text), 10, bits)
-	if err != nil {
-		return 0, expected(fmt.Sprintf("an int%d, in plain digits", bits), text)
-	}
-	return n, nil
-}
-
 func signed[T int8 | int16 | int32 | int64](goName string, c codec.Codec[T], bits int) *Codec {
 	return typed(goName, c,
 		func(dst []byte, n T) []byte { return AppendInt(dst, int64(n)) },
@@ -120,61 +94,18 @@ func signed[T int8 | int16 | int32 | int64](goName string, c codec.Codec[T], bit
 
 func unsigned[T uint8 | uint16 | uint32 | uint64](goName string, c codec.Codec[T], bits int) *Codec {
 	return typed(goName, c,
-		func(dst []byte, n T) []byte {
-			if uint64(n) <= maxExact {
-				return strconv.AppendUint(dst, uint64(n), 10)
-			}
-			return append(strconv.AppendUint(append(dst, '"'), uint64(n), 10), '"')
-		},
+		func(dst []byte, n T) []byte { return appendUint(dst, uint64(n)) },
 		func(text []byte) (T, error) {
-			n, err := strconv.ParseUint(bare(text), 10, bits)
-			if err != nil {
-				return 0, expected(fmt.Sprintf("a uint%d, in plain digits", bits), text)
-			}
-			return T(n), nil
+			n, err := parseUint(text, bits)
+			return T(n), err
 		})
 }
 
-// AppendFloat appends f as encoding/json would, or as "NaN", "Infinity" or "-Infinity".
-func AppendFloat[T float32 | float64](dst []byte, f T) []byte {
-	text, err := json.Marshal(f)
-	switch {
-	case err == nil:
-		return append(dst, text...)
-	case f > 0:
-		return append(dst, `"Infinity"`...)
-	case f < 0:
-		return append(dst, `"-Infinity"`...)
-	}
-	return append(dst, `"NaN"`...)
-}
-
-func float[T float32 | float64](goName string, c codec.Codec[T], bits int) *Codec {
-	return checked(typed(goName, c, AppendFloat[T], func(text []byte) (T, error) {
-		f, err := strconv.ParseFloat(bare(text), bits)
-		if err != nil {
-			return 0, expected(fmt.Sprintf("a float%d", bits), text)
-		}
-		if math.IsNaN(f) {
-			f = quietNaN
-		}
-		return T(f), nil
+func float[T float32 | float64](goName string, c codec.Codec[T], bits int, role Role) *Codec {
+	return checked(typed(goName, c, showFloat[T], func(text []byte) (T, error) {
+		f, err := parseFloat(text, bits, role)
+		return T(f), err
 	}))
-}
-
-func showTime(dst []byte, t time.Time) []byte {
-	return append(t.AppendFormat(append(dst, '"'), time.RFC3339Nano), '"')
-}
-
-func parseTime(text []byte) (time.Time, error) {
-	word, err := parseString(nil, text)
-	if err == nil {
-		// Databases and data frames write a space for the T, as RFC 3339 allows.
-		if t, err := time.Parse(time.RFC3339Nano, strings.Replace(string(word), " ", "T", 1)); err == nil {
-			return t, nil
-		}
-	}
-	return time.Time{}, expected(`a time with its zone, such as "2024-05-01T12:00:00Z"`, text)
 }
 
 // AppendBase64 appends data as a JSON string in standard base64.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"regexp"
-	"slices"
 	"unicode/utf8"
 )
 
@@ -60,6 +59,9 @@ func parseString(dst, text []byte) ([]byte, error) {
 }
 
 func hasLoneSurrogate(text []byte) bool {
+	if !bytes.Contains(text, []byte(`\ud`)) && !bytes.Contains(text, []byte(`\uD`)) {
+		return false
+	}
 	for {
 		match := escapes.FindSubmatchIndex(text)
 		if match == nil || match[2] >= 0 {
@@ -69,23 +71,19 @@ func hasLoneSurrogate(text []byte) bool {
 	}
 }
 
-func showJSON(dst, data []byte) ([]byte, bool) {
-	return append(dst, data...), utf8.Valid(data) && !nestsTooDeep(data)
+// AppendText appends any bytes: as a string if they are UTF-8, and otherwise as {"base64":"..."}.
+func AppendText(dst, data []byte) []byte {
+	if utf8.Valid(data) {
+		return AppendString(dst, data)
+	}
+	return append(AppendBase64(append(dst, `{"base64":`...), data), '}')
 }
 
-// parseJSON gives the spacing and the escapes that package json would write.
-func parseJSON(dst, text []byte) ([]byte, error) {
-	normal, err := json.Marshal(json.RawMessage(text))
-	return append(dst, normal...), err
-}
-
-// nestsTooDeep reports whether package json would refuse data inside a line and its pairs.
-func nestsTooDeep(data []byte) bool {
-	const around, shortestTooDeep = maxDepth + 1, 10_000
-	return len(data) > shortestTooDeep && !json.Valid(slices.Concat(bytes.Repeat([]byte{'['}, around), data, bytes.Repeat([]byte{']'}, around)))
-}
-
-func splitArray(text []byte) (items []json.RawMessage, ok bool) {
-	err := json.Unmarshal(text, &items)
-	return items, err == nil
+// ParseText undoes AppendText.
+func ParseText(text []byte) ([]byte, error) {
+	var raw struct{ Base64 []byte }
+	if text[0] == '{' && json.Unmarshal(text, &raw) == nil && raw.Base64 != nil {
+		return raw.Base64, nil
+	}
+	return parseString(nil, text)
 }

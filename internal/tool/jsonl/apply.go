@@ -24,7 +24,10 @@ func (im *importer) addOperator(line *operatorLine) error {
 	if im.copy.Operator(operatorName(line.Operator)) != nil {
 		return fmt.Errorf("operator %q may have one such line, before all its others", operatorName(line.Operator))
 	}
-	_, err := im.copy.Add(operatorName(line.Operator), line.Parallelism)
+	o, err := im.copy.Add(operatorName(line.Operator), int(line.Parallelism))
+	if err == nil && line.TaskLines > 0 {
+		im.counts = append(im.counts, func() error { return checkTaskLines(o, int(line.TaskLines)) })
+	}
 	return err
 }
 
@@ -44,11 +47,19 @@ func (im *importer) declare(ctx context.Context, line *stateLine) error {
 		Name: string(line.State), Kind: catalog.Kind(strings.ToLower(line.Kind)),
 		Key: string(line.KeyCodec), Namespace: string(line.NamespaceCodec), MapKey: string(line.MapKeyCodec),
 		TTL:   catalog.TTL{Millis: int64(line.TTLMillis), Clock: layout.Clock(line.TTLClock), RefreshOnRead: line.TTLRefreshOnRead},
-		Since: (*int64)(line.TTLSince), Revision: line.TTLRevision,
+		Since: (*int64)(line.TTLSince), Revision: uint64(line.TTLRevision),
+		Types: catalog.Types{
+			Key: line.KeyShape, Namespace: line.NamespaceShape, MapKey: line.MapKeyShape,
+			CanonicalKeys: !line.VerbatimKeys && (im.header == nil || im.header.Version > 1),
+		},
 	}
 	if state.TTL.Millis != 0 {
 		state.TTL.Clock = cmp.Or(state.TTL.Clock, layout.ProcessingTime)
 	}
+	for version, older := range line.OlderValueShapes {
+		state.Types.SetValue(version, older)
+	}
+	state.Types.SetValue(len(line.OlderValueCodecs), line.ValueShape)
 	for _, older := range line.OlderValueCodecs {
 		state.Values = append(state.Values, string(older))
 	}
@@ -63,10 +74,14 @@ func (im *importer) declare(ctx context.Context, line *stateLine) error {
 		return err
 	}
 	declared, err := o.Declare(ctx, state)
-	if err == nil {
-		im.codecs[declared] = codecsOf(declared)
+	if err != nil {
+		return err
 	}
-	return err
+	im.codecs[declared] = codecsOf(declared)
+	if line.Entries != nil {
+		im.counts = append(im.counts, func() error { return checkEntries(o, declared, int(*line.Entries)) })
+	}
+	return nil
 }
 
 // checkFields refuses a description that no declaration in Go could match.
@@ -86,6 +101,9 @@ func checkFields(kind catalog.Kind, line *stateLine) error {
 		{"map_key_codec", line.MapKeyCodec != "", maps, maps},
 		{"value_codec", line.ValueCodec != "", !timers, !timers},
 		{"older_value_codecs", len(line.OlderValueCodecs) > 0, !timers, false},
+		{"key_shape", line.KeyShape != "", keyed, false},
+		{"namespace_shape", line.NamespaceShape != "", line.NamespaceCodec != "", false},
+		{"map_key_shape", line.MapKeyShape != "", maps, false},
 		{"ttl_millis", line.TTLMillis != 0, keyed && !timers, false},
 	} {
 		if field.given && !field.allowed {
@@ -117,7 +135,7 @@ func (im *importer) insert(line *entryLine) error {
 	case line.Task != nil && keyed:
 		return fmt.Errorf(`state %q is keyed, so its key decides its "task"`, e.State.Name)
 	case line.Task != nil:
-		e.Task = *line.Task
+		e.Task = int(*line.Task)
 	case e.State.Kind == catalog.BroadcastMap:
 		for ; e.Task < len(o.Tasks)-1; e.Task++ {
 			if err := o.Insert(e); err != nil {
@@ -142,8 +160,8 @@ func (c *codecs) parse(line *entryLine, e *workcopy.Entry) error {
 	case line.At != nil:
 		return errors.New(`only a timer has an "at"`)
 	default:
-		version := *cmp.Or(line.Version, new(len(c.values)-1))
-		if version < 0 || version >= len(c.values) {
+		version := *cmp.Or(line.Version, new(integer(len(c.values)-1)))
+		if version < 0 || version >= integer(len(c.values)) {
 			return fmt.Errorf("there is no version %d: its value codecs have versions 0 to %d", version, len(c.values)-1)
 		}
 		value, e.Header.Version = c.values[version], uint8(version)
@@ -152,15 +170,15 @@ func (c *codecs) parse(line *entryLine, e *workcopy.Entry) error {
 		e.Header.Clock, e.Header.Timestamp = cmp.Or(layout.Clock(line.StampClock), layout.ProcessingTime), int64(*line.Stamp)
 	}
 	return cmp.Or(
-		c.key.parse(&e.Key, line.Key, line.KeyBase64),
-		c.namespace.parse(&e.Namespace, line.Namespace, line.NamespaceBase64),
-		c.mapKey.parse(&e.MapKey, line.MapKey, line.MapKeyBase64),
-		value.parse(&e.Value, line.Value, line.ValueBase64),
+		c.key.parse(&e.Key, line.Key, line.KeyBase64, line.KeyStored),
+		c.namespace.parse(&e.Namespace, line.Namespace, line.NamespaceBase64, line.NamespaceStored),
+		c.mapKey.parse(&e.MapKey, line.MapKey, line.MapKeyBase64, line.MapKeyStored),
+		value.parse(&e.Value, line.Value, line.ValueBase64, line.ValueStored),
 	)
 }
 
-// parse appends the part to dst, from whichever of its two fields the line has.
-func (p *part) parse(dst *[]byte, shown, raw []byte) (err error) {
+// parse appends the part to dst, from whichever of its fields the line has.
+func (p *part) parse(dst *[]byte, shown, raw, stored []byte) (err error) {
 	switch {
 	case p.codec == "" && (shown != nil || raw != nil):
 		return fmt.Errorf("it was declared without a %s_codec, so its entries have no %q", p.field, p.field)
@@ -174,6 +192,10 @@ func (p *part) parse(dst *[]byte, shown, raw []byte) (err error) {
 		*dst, err = builtin.ParseBase64(*dst, raw)
 	case p.builtin == nil:
 		return fmt.Errorf(`the codec %q is not built in (the names of those are in lower case), so give the bytes as "%s_base64"`, p.codec, p.field)
+	case stored != nil:
+		if stored, err = builtin.ParseBase64(nil, stored); err == nil {
+			*dst, err = p.builtin.ParseEdited(*dst, shown, stored)
+		}
 	default:
 		*dst, err = p.builtin.Parse(*dst, shown)
 	}

@@ -3,11 +3,13 @@ package jsonl
 import (
 	"bufio"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/layout"
@@ -28,8 +30,8 @@ func Export(ctx context.Context, w io.Writer, c *workcopy.Copy, states []string)
 	out := bufio.NewWriterSize(w, bufferSize)
 	e := exporter{out: out, encoder: json.NewEncoder(out), wanted: states, states: map[*catalog.State]*exported{}}
 	err := e.encoder.Encode(headerLine{
-		Type: headerType, Version: formatVersion, KeyGroups: c.KeyGroups(),
-		ID: integer(c.ID), Lineage: string(c.Lineage), Time: c.Time.UTC(), Unaligned: c.Unaligned,
+		Type: headerType, Version: formatVersion, KeyGroups: integer(c.KeyGroups()),
+		ID: integer(c.ID), Lineage: string(c.Lineage), Time: instant{c.Time.UTC()}, Unaligned: c.Unaligned,
 	})
 	for _, step := range []func(*workcopy.Operator) error{
 		e.describe,
@@ -42,7 +44,7 @@ func Export(ctx context.Context, w io.Writer, c *workcopy.Copy, states []string)
 		}
 	}
 	if err == nil {
-		err = e.encoder.Encode(endLine{Type: endType})
+		err = e.encoder.Encode(endLine{Type: endType, KeyGroups: integer(c.KeyGroups())})
 	}
 	if err != nil {
 		return err
@@ -69,11 +71,11 @@ func (e *exporter) wants(state string) bool {
 }
 
 func (e *exporter) describe(o *workcopy.Operator) error {
-	operator := name(o.Name())
-	if err := e.encoder.Encode(operatorLine{Type: operatorType, Operator: operator, Parallelism: len(o.Tasks)}); err != nil {
+	operator, tasks := name(o.Name()), e.taskLines(o)
+	if err := e.encoder.Encode(operatorLine{Type: operatorType, Operator: operator, Parallelism: integer(len(o.Tasks)), TaskLines: integer(len(tasks))}); err != nil {
 		return err
 	}
-	for _, line := range e.taskLines(o) {
+	for _, line := range tasks {
 		if err := e.encoder.Encode(line); err != nil {
 			return err
 		}
@@ -90,27 +92,41 @@ func (e *exporter) describe(o *workcopy.Operator) error {
 			return err
 		}
 		e.states[state] = &exported{codecs: codecsOf(state), start: start[:len(start)-1]}
-		if err := e.encoder.Encode(describeState(operator, state)); err != nil {
+		if err := e.encoder.Encode(describeState(o, state)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func describeState(operator name, s *catalog.State) stateLine {
+func describeState(o *workcopy.Operator, s *catalog.State) stateLine {
 	line := stateLine{
-		Type: stateType, Operator: operator, State: name(s.Name), Kind: string(s.Kind),
+		Type: stateType, Operator: name(o.Name()), State: name(s.Name), Kind: string(s.Kind),
 		KeyCodec: name(s.Key), NamespaceCodec: name(s.Namespace), MapKeyCodec: name(s.MapKey),
-		TTLMillis: integer(s.TTL.Millis), TTLClock: clock(s.TTL.Clock), TTLRefreshOnRead: s.TTL.RefreshOnRead,
-		TTLSince: (*integer)(s.Since), TTLRevision: s.Revision,
+		KeyShape: s.Types.Key, NamespaceShape: s.Types.Namespace, MapKeyShape: s.Types.MapKey,
+		VerbatimKeys: !s.Types.CanonicalKeys && !(oneForm(s.Key) && oneForm(s.Namespace) && oneForm(s.MapKey)),
+		TTLMillis:    integer(s.TTL.Millis), TTLClock: clock(s.TTL.Clock), TTLRefreshOnRead: s.TTL.RefreshOnRead,
+		TTLSince: (*integer)(s.Since), TTLRevision: integer(s.Revision),
 	}
 	for i, codec := range s.Values {
 		if i > 0 {
 			line.OlderValueCodecs = append(line.OlderValueCodecs, line.ValueCodec)
+			line.OlderValueShapes = append(line.OlderValueShapes, line.ValueShape)
 		}
-		line.ValueCodec = name(codec)
+		line.ValueCodec, line.ValueShape = name(codec), s.Types.Value(i)
+	}
+	if len(s.Types.Values) == 0 {
+		line.OlderValueShapes = nil
+	}
+	if _, unkeyed := s.Kind.Mode(); unkeyed && s.Internal() {
+		line.Entries = new(integer(o.Elements(s.Name)))
 	}
 	return line
+}
+
+// oneForm reports whether the keys of a codec are the same, canonical or verbatim.
+func oneForm(codec string) bool {
+	return codec == "" || builtin.Lookup(codec, "", builtin.VerbatimKey) != nil && !strings.Contains(codec, "float") && !strings.Contains(codec, "json")
 }
 
 func (e *exporter) entry(entry *workcopy.Entry) error {
@@ -150,13 +166,20 @@ func (c *codecs) appendValue(line []byte, header layout.Header, value []byte) []
 }
 
 // append adds the part to a line: decoded if that loses nothing, and otherwise in base64.
+// Where a tool that passes the line along might change its meaning, it has both.
 func (p *part) append(line, data []byte) []byte {
 	if p.codec == "" {
 		return line
 	}
 	line = append(append(line, `,"`...), p.field...)
-	if shown, ok := p.builtin.AppendJSON(append(line, `":`...), data); ok && len(shown)-len(line) <= maxShownSize {
-		return shown
+	start := len(line) + len(`":`)
+	if shown, ok := p.builtin.AppendJSON(append(line, `":`...), data); ok && len(shown)-start <= maxShownSize {
+		if p.builtin.Survives(shown[start:], data) {
+			return shown
+		}
+		if len(shown)-start+base64.StdEncoding.EncodedLen(len(data)) <= maxShownSize {
+			return builtin.AppendBase64(fmt.Appendf(shown, `,"%s_stored":`, p.field), data)
+		}
 	}
 	return builtin.AppendBase64(append(line, `_base64":`...), data)
 }

@@ -50,7 +50,9 @@ type importer struct {
 	codecs map[*catalog.State]*codecs
 	// header is nil unless the input is an export, which must have its end.
 	header *headerLine
-	ended  bool
+	end    *endLine
+	// counts has the checks that no line of some sort is missing.
+	counts []func() error
 	lines  int
 	entry  workcopy.Entry
 }
@@ -121,8 +123,8 @@ func (im *importer) read(ctx context.Context, text []byte) error {
 	case stateType:
 		return handle(text, func(line *stateLine) error { return im.declare(ctx, line) })
 	case endType:
-		im.ended = true
-		return decode(text, &endLine{})
+		im.end = &endLine{}
+		return decode(text, im.end)
 	}
 	return fmt.Errorf("unknown type %.40q: a line is an entry, which has none, or of type %q, %q or %q", *typed.Type, stateType, operatorType, taskType)
 }
@@ -158,7 +160,7 @@ func decode[L any](text []byte, line *L) error {
 }
 
 func (im *importer) begin(text []byte) error {
-	var format struct{ Version int }
+	var format struct{ Version integer }
 	if json.Unmarshal(text, &format) == nil && format.Version > formatVersion {
 		return fmt.Errorf("export version %d (this release reads up to %d): %w", format.Version, formatVersion, ref.ErrNewerFormat)
 	}
@@ -172,12 +174,12 @@ func (im *importer) begin(text []byte) error {
 	if im.header.ID < 0 {
 		return errors.New("the checkpoint's number is negative")
 	}
-	if err := im.start(im.header.KeyGroups); err != nil {
+	if err := im.start(int(im.header.KeyGroups)); err != nil {
 		return err
 	}
 	c := im.copy
 	c.ID, c.Lineage = cmp.Or(ref.CheckpointID(im.header.ID), c.ID), cmp.Or(ref.Lineage(im.header.Lineage), c.Lineage)
-	c.Time, c.Unaligned = cmp.Or(im.header.Time, c.Time), im.header.Unaligned
+	c.Time, c.Unaligned = cmp.Or(im.header.Time.Time, c.Time), im.header.Unaligned
 	return nil
 }
 
@@ -194,15 +196,13 @@ func (im *importer) start(keyGroups int) error {
 }
 
 func (im *importer) finish() error {
-	switch {
-	case im.copy == nil:
+	if im.copy == nil {
 		return errors.New("the input has no lines that declare a state")
-	case im.header == nil:
-		return checkTasks(im.copy)
-	case !im.ended:
-		return fmt.Errorf(`line %d: the export is cut short: it lacks its last line, {"type":%q}`, im.lines, endType)
 	}
-	if im.header.KeyGroups != im.copy.KeyGroups() {
+	if err := im.checkWhole(); err != nil {
+		return err
+	}
+	if im.header != nil && int(im.header.KeyGroups) != im.copy.KeyGroups() {
 		for _, o := range im.copy.Operators() {
 			o.KeysMoved()
 		}

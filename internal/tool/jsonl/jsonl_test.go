@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -64,22 +65,27 @@ func TestExportAndImportLoseNothing(t *testing.T) {
 	specimen.CheckSavepoint(t, must(importFrom(t, strings.NewReader(exported), 1000)), lsm.New(), 5)
 }
 
+const header = `{"type":"cairn-export","version":2,"key_groups":128}` + "\n"
+
 const counts = `{"type":"state","state":"counts","kind":"value","key_codec":"string","value_codec":"int64"}` + "\n"
 
+const legs = `{"type":"state","state":"legs","kind":"value","key_codec":"json","value_codec":"struct",` +
+	`"key_shape":"object{From string; Day time}","value_shape":"struct{Miles int8}"}` + "\n"
+
 // unusual has what the specimen lacks, as an export writes it.
-const unusual = `{"type":"operator","operator":{"base64":"/w=="},"parallelism":3}
-{"type":"task","operator":{"base64":"/w=="},"task":0,"watermark":0}
-{"type":"task","operator":{"base64":"/w=="},"task":2,"watermark":"9223372036854775807","finished":true}
+const unusual = `{"type":"operator","operator":{"base64":"/w=="},"parallelism":3,"task_lines":2}
+{"type":"task","operator":{"base64":"/w=="},"task":0,"parallelism":3,"watermark":0}
+{"type":"task","operator":{"base64":"/w=="},"task":2,"parallelism":3,"watermark":"9223372036854775807","finished":true}
 {"type":"state","operator":{"base64":"/w=="},"state":"rules","kind":"broadcast-map","map_key_codec":"int8","value_codec":"json"}
 {"type":"state","operator":{"base64":"/w=="},"state":"seen","kind":"list","key_codec":"mine","value_codec":"bool","ttl_millis":5,"ttl_clock":"event","ttl_since":0,"ttl_revision":2}
 {"operator":{"base64":"/w=="},"state":"rules","task":1,"map_key":1,"value":null}
 {"operator":{"base64":"/w=="},"state":"seen","key_base64":"","value":true,"stamp":0}
 {"operator":{"base64":"/w=="},"state":"seen","key_base64":"","value_base64":"Bw=="}
-{"type":"end"}
+{"type":"end","key_groups":128}
 `
 
 func TestRareSettingsSurvive(t *testing.T) {
-	if got := normalized(t, unusual); got != unusual {
+	if got := normalized(t, header+unusual); got != unusual {
 		t.Errorf("got\n%s", got)
 	}
 }
@@ -98,7 +104,7 @@ func TestHandWrittenLinesHaveDefaults(t *testing.T) {
 {"operator":"main","state":"rules","task":1,"map_key":"a","value":1}
 {"operator":"main","state":"rules","task":1,"map_key":"b","value":{"over":"\u003c"}}
 {"operator":"main","state":"seen","key":"9223372036854775807","value":7}
-{"type":"end"}
+{"type":"end","key_groups":128}
 `
 	if got != want {
 		t.Errorf("got\n%s", got)
@@ -116,6 +122,8 @@ func TestFilesAsUsersSaveThemGiveTheSameState(t *testing.T) {
 		"no last LF":     strings.TrimSpace(clean),
 		"letter case":    strings.NewReplacer(`"type":"state"`, `"Type":"State"`, `"kind":"value"`, `"KIND":"VALUE"`, `"key"`, `"Key"`).Replace(clean),
 		"escapes":        strings.ReplaceAll(clean, "ö", `\u00F6`),
+		"float for int":  strings.ReplaceAll(clean, "7", "7.0"),
+		"exponent":       strings.ReplaceAll(clean, "7", "0.7E+1"),
 		"quoted integer": strings.ReplaceAll(clean, "7", `"7"`),
 	} {
 		if got := normalized(t, text); got != want {
@@ -140,9 +148,21 @@ var mistakes = []struct{ text, says string }{
 	{counts + `{"state":"counts","key":"a","value":1,"task":0}`, "its key decides"},
 	{counts + `{"state":"counts","key":"a","value":1,"version":1}`, "no version 1"},
 	{counts + `{"state":"counts","key":"a","value":1,"at":1}`, "only a timer"},
-	{counts + `{"state":"counts","key":"a","value":1,"task":"x"}`, `line 2: "task" cannot be a JSON string`},
+	{counts + `{"state":"counts","key":"a","value":1,"task":"x"}`, `line 2: expected an int64, not "x"`},
 	{counts + `{"state":"counts","key":"` + strings.Repeat("k", 70_000) + `","value":1}`, "line 2: state \"counts\": the key is too large"},
 	{counts + strings.Repeat(`{"state":"counts","key":"a","value":1}`+"\n", 2), "line 3: state \"counts\": an earlier entry has the same key"},
+	{counts + `{"state":"counts","key":"a","value":9.007199254740993e15}`, "may have lost digits"},
+	{unusual, "has lost its first line"},
+	{strings.Replace(header, "128", "64", 1) + unusual, "give --key-groups"},
+	{header + strings.Replace(unusual, `"parallelism":3`, `"parallelism":4`, 1), "is lost or edited"},
+	{header + regexp.MustCompile(`.*"watermark":0.*`).ReplaceAllString(unusual, ""), "would lose their watermarks"},
+	{`{"type":"state","state":"cairn.sink/out","kind":"split-list","value_codec":"cairn.sink"}`, "would repeat or drop output"},
+	{`{"type":"state","state":"cairn.kafka","kind":"split-list","value_codec":"bytes","entries":1}`, "keep all of its lines"},
+	{legs + `{"state":"legs","key":{"From":"a"},"value":{}}`, `key: field "Day": it is missing`},
+	{legs + `{"state":"legs","key":{"From":"a","Day":"2024-05-01T00:00:00Z"},"value":{"Mils":1}}`, `no field "Mils"`},
+	{legs + `{"state":"legs","key":{"From":"a","Day":"2024-05-01T00:00:00Z"},"value":{"Miles":300}}`, `value: field "Miles": expected an int8`},
+	{strings.Replace(legs, "int8", "int9", 1), "is malformed"},
+	{`{"type":"state","state":"s","kind":"split-list","value_codec":"struct"}` + "\n" + `{"state":"s","value":{}}`, "needs the shape"},
 	{counts + counts, `line 2: state "counts" is listed twice`},
 	{counts + `{"type":"operator","parallelism":2}`, "line 2: operator \"main\" may have one such line"},
 	{counts + `{"type":"cairn-export","version":1}`, "line 2: a line of type \"cairn-export\" must be the first"},
@@ -176,13 +196,13 @@ func TestAFailedReadIsNotTheEndOfTheInput(t *testing.T) {
 }
 
 func TestANewerExportIsRefused(t *testing.T) {
-	if _, err := importFrom(t, strings.NewReader(`{"type":"cairn-export","version":2,"novelty":1}`), 0); !errors.Is(err, ref.ErrNewerFormat) {
+	if _, err := importFrom(t, strings.NewReader(`{"type":"cairn-export","version":3,"novelty":1}`), 0); !errors.Is(err, ref.ErrNewerFormat) {
 		t.Errorf("got %v", err)
 	}
 }
 
 func FuzzImport(f *testing.F) {
-	f.Add([]byte(unusual))
+	f.Add([]byte(header + unusual))
 	for _, mistake := range mistakes {
 		f.Add([]byte(mistake.text[:min(len(mistake.text), 300)]))
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	formatVersion = 1
+	formatVersion = 2
 
 	// MaxLineSize limits a line. It has room for the largest value in base64.
 	MaxLineSize = 128 << 20
@@ -33,19 +33,21 @@ const (
 )
 
 type headerLine struct {
-	Type      string    `json:"type"`
-	Version   int       `json:"version"`
-	KeyGroups int       `json:"key_groups"`
-	ID        integer   `json:"checkpoint,omitzero"`
-	Lineage   string    `json:"lineage,omitempty"`
-	Time      time.Time `json:"time,omitzero"`
-	Unaligned bool      `json:"unaligned,omitempty"`
+	Type      string  `json:"type"`
+	Version   integer `json:"version"`
+	KeyGroups integer `json:"key_groups"`
+	ID        integer `json:"checkpoint,omitzero"`
+	Lineage   string  `json:"lineage,omitempty"`
+	Time      instant `json:"time,omitzero"`
+	Unaligned bool    `json:"unaligned,omitempty"`
 }
 
 type operatorLine struct {
-	Type        string `json:"type"`
-	Operator    name   `json:"operator"`
-	Parallelism int    `json:"parallelism"`
+	Type        string  `json:"type"`
+	Operator    name    `json:"operator"`
+	Parallelism integer `json:"parallelism"`
+	// TaskLines lets an import notice that one is missing.
+	TaskLines integer `json:"task_lines,omitzero"`
 }
 
 type stateLine struct {
@@ -60,34 +62,49 @@ type stateLine struct {
 	// OlderValueCodecs are the versions before ValueCodec, oldest first.
 	OlderValueCodecs []name `json:"older_value_codecs,omitempty"`
 
+	KeyShape         string   `json:"key_shape,omitempty"`
+	NamespaceShape   string   `json:"namespace_shape,omitempty"`
+	MapKeyShape      string   `json:"map_key_shape,omitempty"`
+	ValueShape       string   `json:"value_shape,omitempty"`
+	OlderValueShapes []string `json:"older_value_shapes,omitempty"`
+	VerbatimKeys     bool     `json:"verbatim_keys,omitempty"`
+	// Entries is given for Cairn's own operator state, of which none may go missing.
+	Entries *integer `json:"entries,omitempty"`
+
 	TTLMillis        integer  `json:"ttl_millis,omitzero"`
 	TTLClock         clock    `json:"ttl_clock,omitzero"`
 	TTLRefreshOnRead bool     `json:"ttl_refresh_on_read,omitempty"`
 	TTLSince         *integer `json:"ttl_since,omitempty"`
-	TTLRevision      uint64   `json:"ttl_revision,omitempty"`
+	TTLRevision      integer  `json:"ttl_revision,omitzero"`
 }
 
 type endLine struct {
 	Type string `json:"type"`
+	// KeyGroups repeats that of the header, so that an import notices an edit of it.
+	KeyGroups integer `json:"key_groups,omitzero"`
 }
 
 // entryLine is only for reading; an export writes entries by hand, for speed.
 type entryLine struct {
-	Operator name `json:"operator"`
-	State    name `json:"state"`
-	Task     *int `json:"task"`
+	Operator name     `json:"operator"`
+	State    name     `json:"state"`
+	Task     *integer `json:"task"`
 
 	Key             json.RawMessage `json:"key"`
 	KeyBase64       json.RawMessage `json:"key_base64"`
+	KeyStored       json.RawMessage `json:"key_stored"`
 	Namespace       json.RawMessage `json:"namespace"`
 	NamespaceBase64 json.RawMessage `json:"namespace_base64"`
+	NamespaceStored json.RawMessage `json:"namespace_stored"`
 	MapKey          json.RawMessage `json:"map_key"`
 	MapKeyBase64    json.RawMessage `json:"map_key_base64"`
+	MapKeyStored    json.RawMessage `json:"map_key_stored"`
 	Value           json.RawMessage `json:"value"`
 	ValueBase64     json.RawMessage `json:"value_base64"`
+	ValueStored     json.RawMessage `json:"value_stored"`
 
 	At         *integer `json:"at"`
-	Version    *int     `json:"version"`
+	Version    *integer `json:"version"`
 	Stamp      *integer `json:"stamp"`
 	StampClock clock    `json:"stamp_clock"`
 }
@@ -103,24 +120,22 @@ func (n *integer) UnmarshalJSON(text []byte) error {
 	return err
 }
 
+// instant is read as the codec time is.
+type instant struct{ time.Time }
+
+func (t *instant) UnmarshalJSON(text []byte) error {
+	parsed, err := builtin.ParseTime(text)
+	t.Time = parsed.UTC()
+	return err
+}
+
 // name is a string, or {"base64":"..."} if it is not UTF-8.
 type name string
 
-var stringCodec = builtin.Lookup("string")
-
-func (n name) MarshalJSON() ([]byte, error) {
-	if text, ok := stringCodec.AppendJSON(nil, []byte(n)); ok {
-		return text, nil
-	}
-	return append(builtin.AppendBase64([]byte(`{"base64":`), []byte(n)), '}'), nil
-}
+func (n name) MarshalJSON() ([]byte, error) { return builtin.AppendText(nil, []byte(n)), nil }
 
 func (n *name) UnmarshalJSON(text []byte) error {
-	parsed, err := stringCodec.Parse(nil, text)
-	var raw struct{ Base64 []byte }
-	if err != nil && json.Unmarshal(text, &raw) == nil && raw.Base64 != nil {
-		parsed, err = raw.Base64, nil
-	}
+	parsed, err := builtin.ParseText(text)
 	if err == nil && len(parsed) == 0 {
 		err = errors.New("a name is empty")
 	}
@@ -164,10 +179,18 @@ type codecs struct {
 }
 
 func codecsOf(state *catalog.State) *codecs {
-	partOf := func(field, codec string) part { return part{field, codec, builtin.Lookup(codec)} }
-	c := &codecs{key: partOf("key", state.Key), namespace: partOf("namespace", state.Namespace), mapKey: partOf("map_key", state.MapKey)}
-	for _, codec := range state.Values {
-		c.values = append(c.values, partOf("value", codec))
+	role := builtin.VerbatimKey
+	if state.Types.CanonicalKeys {
+		role = builtin.CanonicalKey
+	}
+	key := func(field, codec, shape string) part { return part{field, codec, builtin.Lookup(codec, shape, role)} }
+	c := &codecs{
+		key:       key("key", state.Key, state.Types.Key),
+		namespace: key("namespace", state.Namespace, state.Types.Namespace),
+		mapKey:    key("map_key", state.MapKey, state.Types.MapKey),
+	}
+	for version, codec := range state.Values {
+		c.values = append(c.values, part{"value", codec, builtin.Lookup(codec, state.Types.Value(version), builtin.Value)})
 	}
 	return c
 }

@@ -12,11 +12,13 @@ import (
 
 // taskLine is one cohort of a task. The place of its sweep is left out, so a new pass starts.
 type taskLine struct {
-	Type     string `json:"type"`
-	Operator name   `json:"operator"`
-	Task     int    `json:"task"`
+	Type     string  `json:"type"`
+	Operator name    `json:"operator"`
+	Task     integer `json:"task"`
+	// Parallelism repeats that of the operator, so that an import notices an edit of it.
+	Parallelism integer `json:"parallelism,omitzero"`
 	// Groups is the first key group and the one after the last, if the task has several cohorts.
-	Groups    *[2]int     `json:"groups,omitempty"`
+	Groups    *[2]integer `json:"groups,omitempty"`
 	Watermark *integer    `json:"watermark,omitempty"`
 	Target    *integer    `json:"target,omitempty"`
 	States    []taskState `json:"states,omitempty"`
@@ -36,11 +38,11 @@ func (e *exporter) taskLines(o *workcopy.Operator) (lines []taskLine) {
 	for i, task := range o.Tasks {
 		for _, c := range cohort.Of(ref.Unkeyed{Cohorts: task.Cohorts}, o.Groups(i)) {
 			line := taskLine{
-				Type: taskType, Operator: name(o.Name()), Task: i,
+				Type: taskType, Operator: name(o.Name()), Task: integer(i), Parallelism: integer(len(o.Tasks)),
 				Watermark: (*integer)(c.Watermark), Target: (*integer)(c.Target), Finished: task.Finished,
 			}
 			if c.Groups != o.Groups(i) {
-				line.Groups = &[2]int{c.Groups.Start, c.Groups.End}
+				line.Groups = &[2]integer{integer(c.Groups.Start), integer(c.Groups.End)}
 			}
 			for _, s := range c.States {
 				if shown, needed := showState(o, s); needed && e.wants(s.Name) {
@@ -73,12 +75,16 @@ func (im *importer) setTask(line *taskLine) error {
 	if err != nil {
 		return err
 	}
-	if line.Task < 0 || line.Task >= len(o.Tasks) {
+	if line.Parallelism != 0 && int(line.Parallelism) != len(o.Tasks) {
+		return fmt.Errorf(`it is for one of %d tasks, but operator %q has %d: its line of type "operator" is lost or edited; a job can start from the savepoint at any parallelism`,
+			line.Parallelism, o.Name(), len(o.Tasks))
+	}
+	if line.Task < 0 || line.Task >= integer(len(o.Tasks)) {
 		return fmt.Errorf("there is no task %d: operator %q has parallelism %d", line.Task, o.Name(), len(o.Tasks))
 	}
-	c := ref.Cohort{Groups: o.Groups(line.Task), Watermark: (*int64)(line.Watermark), Target: (*int64)(line.Target)}
+	c := ref.Cohort{Groups: o.Groups(int(line.Task)), Watermark: (*int64)(line.Watermark), Target: (*int64)(line.Target)}
 	if line.Groups != nil {
-		c.Groups = ref.Range{Start: line.Groups[0], End: line.Groups[1]}
+		c.Groups = ref.Range{Start: int(line.Groups[0]), End: int(line.Groups[1])}
 	}
 	for _, s := range line.States {
 		c.States = append(c.States, ref.CohortState{

@@ -103,6 +103,14 @@ func (o *Operator) putUnkeyed(e *Entry) error {
 	return nil
 }
 
+// Elements counts the entries of an operator state, in all tasks.
+func (o *Operator) Elements(state string) (n int) {
+	for _, task := range o.Tasks {
+		n += len(task.lists[state])
+	}
+	return n
+}
+
 // Scan visits the operator state and then the keyed state, key group by key group,
 // until visit fails. A list's elements come in order. Each entry is lent for the call.
 func (o *Operator) Scan(ctx context.Context, visit func(*Entry) error) error {

@@ -111,7 +111,7 @@ func (a *app) save(ctx context.Context, c *workcopy.Copy, destination storage.St
 	result := written{Location: destination.Location(), Warnings: warnings}
 	for _, o := range c.Operators() {
 		for _, state := range o.States() {
-			if declare != nil {
+			if declare != nil && !state.Internal() {
 				result.Declarations = append(result.Declarations, declaration{Operator: o.Name(), State: state.Name, Go: declare(state)})
 			}
 		}
