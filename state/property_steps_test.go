@@ -93,7 +93,7 @@ func (p *program) stepList() {
 		ok(p.t, p.list.Append(key, added[0]))
 	}
 	for _, text := range added {
-		p.model.append(key, stamped{text, p.now()})
+		p.model.append(key, stamped{text, p.writeTime()})
 	}
 }
 

@@ -20,6 +20,7 @@ func TestEveryKindOfStateMatchesAModel(t *testing.T) {
 		{},
 		{After: 300 * time.Millisecond, RefreshOnRead: true},
 		{After: 300 * time.Millisecond, EventTime: true},
+		{After: 200 * time.Millisecond, EventTime: true, RefreshOnRead: true},
 	}
 	constantly := func(_ testing.TB, o *cairn.Options) {
 		o.Materialize = cairn.MaterializePolicy{Every: time.Millisecond, LogBytes: 1}
@@ -54,6 +55,8 @@ type program struct {
 	random       *rand.Rand
 	ttl          state.TTL
 	model, saved model
+	// recordTime is that of the present step.
+	recordTime int64
 
 	value       *state.Value[window, string]
 	list        *state.List[window, string]
@@ -85,6 +88,8 @@ func runProgram(t *testing.T, seed uint64, ttl state.TTL, settings []setting) {
 		case n < 14:
 			p.sweep()
 		default:
+			p.recordTime = p.model.watermark + p.random.Int64N(150) - 50
+			state.SetRecordTime(p.Store, p.recordTime)
 			steps[n%len(steps)]()
 		}
 	}
@@ -158,7 +163,17 @@ func (p *program) expire() {
 	})
 }
 
-func (p *program) write(slot slotKey, value string) { p.model.slots[slot] = stamped{value, p.now()} }
+// writeTime returns the time that the TTL of a write runs from.
+func (p *program) writeTime() int64 {
+	if p.ttl.EventTime {
+		return max(p.now(), p.recordTime)
+	}
+	return p.now()
+}
+
+func (p *program) write(slot slotKey, value string) {
+	p.model.slots[slot] = stamped{value, p.writeTime()}
+}
 
 func (p *program) peek(slot slotKey) lookup[string] {
 	s, found := p.model.slots[slot]
@@ -167,7 +182,7 @@ func (p *program) peek(slot slotKey) lookup[string] {
 
 func (p *program) use(slot slotKey) lookup[string] {
 	result := p.peek(slot)
-	if result.Found && p.ttl.RefreshOnRead {
+	if result.Found && p.ttl.RefreshOnRead && p.writeTime() > p.model.slots[slot].at {
 		p.write(slot, result.Value)
 	}
 	return result

@@ -52,7 +52,6 @@ func TestOfTwoTimersAtOneInstantOnlyTheUnfiredIsRestored(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, r *rig, restart func()) {
 		ok(t, errors.Join(r.eventTimers().Set("a", 10), r.eventTimers().Set("b", 10)))
 		r.materialize()
-		errStop := errors.New("stop")
 		var seen []string
 		fails(t, r.eventTimers().Advance(10, func(key string, _ int64) error {
 			if seen = append(seen, key); len(seen) == 2 {

@@ -213,3 +213,89 @@ func TestSweepingEverNewKeysHasAFlatCost(t *testing.T) {
 	r.sweep()
 	equal(t, r.Stats().Expired, writes-alive)
 }
+
+func TestWhatHasExpiredStaysExpired(t *testing.T) {
+	day := 24 * time.Hour
+	for name, ttls := range map[string][2]state.TTL{
+		"lengthened":           {hour, {After: day}},
+		"removed":              {hour, {}},
+		"to event time":        {hour, {After: day, EventTime: true}},
+		"lengthened, by event": {{After: time.Hour, EventTime: true}, {After: day, EventTime: true}},
+		"removed, by event":    {{After: time.Hour, EventTime: true}, {}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			wait := func(d time.Duration) {
+				r.wait(d)
+				ok(t, state.AdvanceWatermark(r.Store, r.millis.Load()))
+			}
+			values := r.values(ttls[0])
+			wait(0)
+			setMany(t, values, 0, 3000)
+			wait(time.Minute)
+			ok(t, values.Set("live", 1))
+			wait(59 * time.Minute)
+			for range 2 {
+				r.restart()
+				var options []state.Option
+				if ttls[1].After > 0 {
+					options = append(options, ttls[1])
+				}
+				equal(t, all(r.values(options...).Keys()), []string{"live"})
+				wait(time.Hour)
+			}
+		})
+	}
+}
+
+func TestUndeclaredStateGoesOnExpiring(t *testing.T) {
+	r := newRig(t)
+	setMany(t, r.values(hour), 0, 3000)
+	r.restart()
+	r.wait(time.Hour)
+	r.sweep()
+	equal(t, r.Stats().Expired, 3000)
+	equal(t, state.Describe(r.Store), []state.Info{{Name: "values", Kind: "value"}})
+}
+
+func TestTheSweepGoesOnAfterTheClockHasBeenAhead(t *testing.T) {
+	const year = 365 * 24 * time.Hour
+	for _, restart := range []bool{false, true} {
+		r := newRig(t)
+		values := r.values(hour)
+		r.wait(year)
+		r.sweep()
+		if restart {
+			r.restart()
+			values = r.values(hour)
+		}
+		r.wait(-year)
+		setMany(t, values, 0, 10)
+		r.wait(time.Hour)
+		r.sweep()
+		equal(t, r.Stats().Expired, 10)
+	}
+}
+
+func TestTheSweepKeepsItsPlaceAndItsScheduleThroughRestarts(t *testing.T) {
+	const old, young = 100, 3000
+	r := newRig(t, keyGroups(1))
+	for i := range old {
+		ok(t, r.values(hour).Set("sorts last "+strconv.Itoa(i), 0))
+	}
+	r.wait(30 * time.Minute)
+	setMany(t, r.values(hour), 0, young)
+	r.restart()
+	r.wait(30 * time.Minute)
+
+	// Each run takes one step, at its checkpoint.
+	var expired uint64
+	for range (old+young)/256 + 1 {
+		r.checkpoint()
+		expired += r.Stats().Expired
+		r.crash()
+	}
+	equal(t, expired, old)
+	r.sweep()
+	equal(t, r.scanSteps(), 0)
+}

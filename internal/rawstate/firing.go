@@ -60,10 +60,11 @@ type Fire func(at int64, key, namespace []byte) error
 // Advance removes and fires every timer up to and including to, in order of
 // time. In a queue that goes by event time the watermark follows along, unless
 // to is the end of an input.
-func (q *Queue) Advance(to int64, fire Fire) error {
+func (q *Queue) Advance(to int64, fire Fire) (err error) {
 	if len(q.firing) > 0 {
 		return errors.New("its timers cannot be advanced from one of their own callbacks")
 	}
+	defer func() { err = cmp.Or(err, q.setAlarm()) }()
 	first, err := q.first(to)
 	if err == nil && first != nobody {
 		err = q.fireAll(to, fire)
@@ -72,7 +73,7 @@ func (q *Queue) Advance(to int64, fire Fire) error {
 		q.closeAll(to)
 		err = q.store.AdvanceWatermark(to)
 	}
-	return cmp.Or(err, q.setAlarm())
+	return err
 }
 
 func (q *Queue) fireAll(to int64, fire Fire) error {

@@ -47,6 +47,9 @@ type record struct {
 	fires []cell
 }
 
+// time is the record's event time.
+func (r record) time() int64 { return int64(r.offset / 8) }
+
 // cell is the address of one piece of state.
 type cell struct {
 	state, key string
@@ -166,7 +169,7 @@ func (in *input) makeUp(index int) record {
 	p := &in.partitions[index]
 	r := record{partition: index, offset: len(p.records), action: pick(p.dice, actionMix...), key: fmt.Sprintf("%d/%d", index, p.dice.below(in.keys))}
 	r.value = fmt.Sprintf("%d%s,", r.offset, strings.Repeat("x", p.dice.below(in.padding+1)))
-	now := int64(r.offset / 8)
+	now := r.time()
 	switch r.action {
 	case readValue:
 		r.value = p.latest[cell{"values", r.key, 0}]

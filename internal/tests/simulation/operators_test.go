@@ -97,6 +97,7 @@ func (r *reader) exhausted() bool {
 
 // tables is a task's keyed, broadcast and union state: to a store what a model is to a map.
 type tables struct {
+	store     *cairn.Store
 	task      cairn.TaskID
 	router    *state.Router[string]
 	values    *state.Value[string, string]
@@ -104,6 +105,7 @@ type tables struct {
 	maps      *state.Map[string, int64, string]
 	timers    [keyedPartitions]*state.Timers[string]
 	broadcast *state.BroadcastMap[int64, string]
+	clocks    *clocks
 	// counts has the number of records that each task has handled; handled is this task's.
 	counts  *state.OperatorList[int64]
 	handled int64
@@ -113,16 +115,17 @@ type tables struct {
 
 func openTables(store *cairn.Store) (*tables, error) {
 	info := store.Info()
-	t := &tables{task: info.Task}
-	var errs [6 + keyedPartitions]error
+	t := &tables{store: store, task: info.Task}
+	var errs [7 + keyedPartitions]error
 	t.router, errs[0] = state.NewRouter(codec.String, info.KeyGroups, info.Parallelism)
 	t.values, errs[1] = state.NewValue(store, "values", codec.String, codec.String)
 	t.lists, errs[2] = state.NewList(store, "lists", codec.String, codec.String)
 	t.maps, errs[3] = state.NewMap(store, "maps", codec.String, codec.Int64, codec.String)
 	t.broadcast, errs[4] = state.NewBroadcastMap(store, "broadcast", codec.Int64, codec.String)
 	t.counts, errs[5] = state.NewUnionList(store, "counts", codec.Int64)
+	t.clocks, errs[6] = openClocks(store, t.owns)
 	for i := range t.timers {
-		t.timers[i], errs[6+i] = state.NewEventTimers(store, timersName(i), codec.String)
+		t.timers[i], errs[7+i] = state.NewEventTimers(store, timersName(i), codec.String)
 	}
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
@@ -153,7 +156,8 @@ func (t *tables) apply(r record) error {
 	}
 	switch r.action {
 	case setValue:
-		return t.values.Set(r.key, r.value)
+		state.SetRecordTime(t.store, r.time())
+		return errors.Join(t.values.Set(r.key, r.value), t.clocks.touch(r.key, r.time()))
 	case readValue:
 		value, _, err := t.values.Get(r.key)
 		if err == nil && value != r.value {
@@ -177,7 +181,7 @@ func (t *tables) apply(r record) error {
 	case deleteTimer:
 		return t.timers[r.partition].Delete(r.key, r.number)
 	default:
-		return errors.Join(t.fire(r.partition, r.number, r.fires), t.broadcast.Put(int64(r.partition), r.value))
+		return errors.Join(t.fire(r.partition, r.number, r.fires), t.clocks.noteWatermarks(), t.broadcast.Put(int64(r.partition), r.value))
 	}
 }
 
@@ -239,7 +243,7 @@ func (t *tables) check(whole model) error {
 	if err == nil && !maps.Equal(got, want) {
 		err = fmt.Errorf("%w on task %s: %s", errWrongState, t.task, differences(got, want))
 	}
-	return err
+	return errors.Join(err, t.clocks.check())
 }
 
 // checkTimers fires all that are pending, so the store is of no further use.
