@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/cairn-state/cairn"
@@ -215,12 +216,12 @@ func liveKeys(t *testing.T, seen *state.Value[string, bool]) (count int) {
 }
 
 // uneven leaves a checkpoint of two tasks, at 0 and 5,000, with entries that live for a second.
-func uneven(s *site) (perTask [2]int) {
+func uneven(s *site, keys int) (perTask [2]int) {
 	c := s.openCluster(2)
 	for i, task := range c.tasks {
 		ok(s.t, timersOf(task).Advance(int64(5000*i), func(string, int64) error { return nil }))
 	}
-	for key := range parsePairs(numbered(timedKeys, "")) {
+	for key := range parsePairs(numbered(keys, "")) {
 		ok(s.t, seenOf(c.owner(key), time.Second).Set(key, true))
 		perTask[c.owner(key).Info().Task.Index]++
 	}
@@ -231,7 +232,7 @@ func uneven(s *site) (perTask [2]int) {
 
 func TestTasksThatWereNotLevelAreSweptApartAndJoinOnceTheyAre(t *testing.T) {
 	s := newSite(t)
-	perTask := uneven(s)
+	perTask := uneven(s, timedKeys)
 	c := s.openCluster(1)
 	task := c.tasks[0]
 	for i, to := range []int64{1000, 6000} {
@@ -248,7 +249,7 @@ func TestTasksThatWereNotLevelAreSweptApartAndJoinOnceTheyAre(t *testing.T) {
 
 func TestAChangeOfKeyGroupsExpiresNothingAndReopensNothing(t *testing.T) {
 	s := newSite(t)
-	uneven(s)
+	uneven(s, timedKeys)
 	task := s.startingFrom(exportOf(s), 7).openCluster(1).tasks[0]
 	equal(t, "live", liveKeys(t, seenOf(task, time.Second)), timedKeys)
 	closed, _, err := timersOf(task).Watermark("k0")
@@ -257,17 +258,20 @@ func TestAChangeOfKeyGroupsExpiresNothingAndReopensNothing(t *testing.T) {
 }
 
 func TestATaskThatMissedALongerTTLGetsNothingBack(t *testing.T) {
-	s := newSite(t)
-	perTask := uneven(s)
-	c := s.openCluster(2)
-	ok(t, state.AdvanceWatermark(c.tasks[0], 1000))
-	for range 100 { // so that the cut takes no step of the sweep
-		ok(t, c.tasks[0].values.Clear("k0"))
-	}
-	seenOf(c.tasks[1], time.Hour)
-	c.commit()
-	c.close()
-	equal(t, "live", liveKeys(t, seenOf(s.openCluster(1).tasks[0], time.Hour)), perTask[1])
+	inBubble(t, func(t *testing.T, s *site) {
+		perTask := uneven(s, 4000)
+		c := s.openCluster(2)
+		ok(t, state.AdvanceWatermark(c.tasks[0], 1000))
+		seenOf(c.tasks[1], time.Hour)
+		pending := c.trigger()
+		synctest.Wait()
+		completed(t, c.cutAt(pending, c.tasks...))
+		if swept := int(c.tasks[0].Stats().Expired); swept == perTask[0] {
+			t.Fatal("the sweep has left nothing to bring back")
+		}
+		c.close()
+		equal(t, "live", liveKeys(t, seenOf(s.openCluster(1).tasks[0], time.Hour)), perTask[1])
+	})
 }
 
 // Format version 1 kept the end of the input as the watermark, and stamped later writes with it.
