@@ -67,6 +67,9 @@ func (s *Store) learnCompleted(id *CheckpointID) {
 	if news {
 		s.completed = id
 	}
+	if news && s.stopCut != nil && *s.stopCut == *id {
+		s.states.Freeze(fmt.Errorf("no checkpoint can hold what is written after a stop: %w", ErrStopped))
+	}
 	s.mu.Unlock()
 	if !news {
 		return
@@ -87,22 +90,30 @@ func (s *Store) Due() <-chan struct{} { return s.due }
 // step of the TTL sweep. Call it between records. The task of a job must send the
 // returned triggers downstream, as barriers, before any further record.
 func (s *Store) RunDue() ([]Trigger, error) {
+	if err := s.cutting.Enter(); err != nil {
+		return nil, err
+	}
+	defer s.cutting.Leave()
 	triggers, err := s.cutWaiting()
-	if err = cmp.Or(err, s.Err()); err != nil {
+	if err = cmp.Or(err, s.Err()); err != nil || s.states.Frozen() != nil {
 		return triggers, err
 	}
+	if err := s.states.Guard().Enter(); err != nil {
+		return triggers, err
+	}
+	defer s.states.Guard().Leave()
 	return triggers, s.states.RunDue()
 }
 
-// cutWaiting takes the cuts that the coordinator has asked for, and returns their triggers.
+// cutWaiting takes the cuts that the coordinator has asked for, and returns their triggers. It needs s.cutting.
 func (s *Store) cutWaiting() (cut []Trigger, err error) {
 	s.mu.Lock()
 	waiting := s.triggers
 	s.triggers = nil
 	s.mu.Unlock()
 	for _, trigger := range waiting {
-		if trigger.ID >= s.nextCut {
-			err = cmp.Or(err, s.Cut(trigger))
+		if trigger.ID >= s.NextCut() {
+			err = cmp.Or(err, s.cut(trigger))
 			if s.finalReport() == nil {
 				cut = append(cut, trigger)
 			}

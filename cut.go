@@ -41,6 +41,14 @@ func (s *Store) Cut(trigger Trigger) error {
 	if trigger == (Trigger{}) {
 		return errors.New("the trigger is empty; pass on one that a source's RunDue returned")
 	}
+	if err := s.cutting.Enter(); err != nil {
+		return err
+	}
+	defer s.cutting.Leave()
+	return s.cut(trigger)
+}
+
+func (s *Store) cut(trigger Trigger) error {
 	started := time.Now()
 	if !s.admit(trigger) {
 		return s.Err()
@@ -62,6 +70,9 @@ func (s *Store) Cut(trigger Trigger) error {
 	c.cancel, c.reported = cancel, make(chan struct{})
 	s.mu.Lock()
 	s.inFlight[trigger.ID] = c
+	if trigger.IsStop() {
+		s.stopCut = &trigger.ID
+	}
 	s.mu.Unlock()
 	go func() {
 		defer close(c.reported)
@@ -77,7 +88,11 @@ func (s *Store) Cut(trigger Trigger) error {
 
 // NextCut returns the lowest ID that the store's next cut can have, and so the
 // first checkpoint that can include a write made now.
-func (s *Store) NextCut() CheckpointID { return s.nextCut }
+func (s *Store) NextCut() CheckpointID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.nextCut
+}
 
 // Decline refuses a barrier, in place of Cut. It counts as a failed checkpoint.
 func (s *Store) Decline(trigger Trigger, cause error) {
@@ -88,7 +103,7 @@ func (s *Store) Decline(trigger Trigger, cause error) {
 
 // admit reports whether the task owes the coordinator an answer to a trigger.
 func (s *Store) admit(trigger Trigger) bool {
-	if s.closed || !s.sameEpoch(trigger.Epoch) {
+	if s.closing.begun() || !s.sameEpoch(trigger.Epoch) {
 		return false
 	}
 	s.learnCompleted(sealed.Open(trigger).Completed)
@@ -96,6 +111,8 @@ func (s *Store) admit(trigger Trigger) bool {
 		s.send(*final) // the coordinator may not have it
 		return false
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if trigger.ID < s.nextCut {
 		return false
 	}
@@ -119,6 +136,10 @@ func (s *Store) capture(trigger Trigger, final bool) (c *cut, err error) {
 			c.waits = append(c.waits, wait)
 		}
 	}
+	if err := s.states.Guard().Enter(); err != nil {
+		return nil, err
+	}
+	defer s.states.Guard().Leave()
 	if c.state.Unkeyed, err = s.states.Snapshot(); err != nil {
 		return nil, err
 	}

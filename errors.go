@@ -5,6 +5,7 @@ import (
 
 	"github.com/cairn-state/cairn/changelog"
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/internal/sys/guard"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -20,7 +21,9 @@ var (
 	ErrBackPressure = changelog.ErrBackPressure
 	// ErrClosed means that the store or its job has been closed.
 	ErrClosed = statebackend.ErrClosed
-	// ErrTooLarge means that a key is over 64 KiB, or a value over 64 MiB.
+	// ErrConcurrentUse means that two goroutines used one store at once. The call changed nothing.
+	ErrConcurrentUse = guard.ErrConcurrentUse
+	// ErrTooLarge means that a key is over 64 KiB, a value over 64 MiB, or a task's operator state over 240 MiB.
 	ErrTooLarge = statebackend.ErrTooLarge
 	// ErrWrongTask means that a key was given to a task that does not own its key group.
 	ErrWrongTask = statebackend.ErrWrongTask
@@ -34,6 +37,7 @@ var (
 	// ErrBusy means that a savepoint, or too many checkpoints, are in flight already.
 	ErrBusy = checkpoint.ErrBusy
 	// ErrStopped means that the job is stopping, or has stopped, with a savepoint or at the end of its input.
+	// No checkpoint would hold a write after that, so writes get it too.
 	ErrStopped = checkpoint.ErrStopped
 	// ErrStaleAttempt means that the task has been replaced, or its coordinator has. Close it and open it again.
 	ErrStaleAttempt = checkpoint.ErrStaleAttempt

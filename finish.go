@@ -3,13 +3,16 @@ package cairn
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/cairn-state/cairn/internal/message"
 )
 
+var errFinished = fmt.Errorf("no checkpoint can hold what is written after Finish: %w", ErrStopped)
+
 // Finish says that the task has reached the end of its input, and waits until its
 // last state is stored. That state stands for the task in all later checkpoints,
-// and no later write is in any. A standalone store also completes the last
+// so later writes give ErrStopped. A standalone store also completes the last
 // checkpoint, and waits until its output is committed.
 func (s *Store) Finish(ctx context.Context) error {
 	if err := s.storeFinalState(ctx); err != nil || !s.standalone {
@@ -31,16 +34,21 @@ func (s *Store) storeFinalState(ctx context.Context) error {
 		s.send(*final)
 		return nil
 	}
+	if err := s.cutting.Enter(); err != nil {
+		return err
+	}
+	defer s.cutting.Leave()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
 
-	// The state belongs to no one checkpoint; nextCut is the first that can include it.
-	c, err := s.capture(Trigger{ID: s.nextCut, Epoch: s.info.Attempt.Epoch}, true)
+	// The state belongs to no one checkpoint; this is the first that can include it.
+	first := s.NextCut()
+	c, err := s.capture(Trigger{ID: first, Epoch: s.info.Attempt.Epoch}, true)
 	if err != nil {
 		return err
 	}
-	report := s.report(message.Finish, s.nextCut)
+	report := s.report(message.Finish, first)
 	report.Holdings = &c.holdings
 	if err = c.awaitHooks(ctx); err == nil {
 		err = s.awaitReports(ctx)
@@ -53,6 +61,7 @@ func (s *Store) storeFinalState(ctx context.Context) error {
 	}
 	// This is the attempt's last report, so nothing that it holds or names is ever released.
 	s.materializer.Stop()
+	s.states.Freeze(errFinished)
 	s.mu.Lock()
 	s.final = &report
 	s.mu.Unlock()

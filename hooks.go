@@ -18,6 +18,7 @@ type Hooks struct {
 	// Health adds to the store's Health. Any goroutine may call it, and it must not block.
 	Health func() error
 	// Close is called once by the store's Close, after every wait function has returned.
+	// It runs on another goroutine, and Close waits only two seconds for all of that.
 	Close func()
 }
 

@@ -18,6 +18,7 @@ import (
 type Job struct {
 	env         *environment
 	coordinator *coordinator.Coordinator
+	closing     closing
 }
 
 // OpenJob takes over the location, which fences its former owner, and prepares
@@ -118,7 +119,7 @@ func (j *Job) Err() error { return j.coordinator.Err() }
 // Close aborts the checkpoints in flight and deletes what no checkpoint needs.
 // It takes no checkpoint, and returns within seconds whatever hangs. Close the job's stores first.
 func (j *Job) Close() error {
-	j.coordinator.Close()
+	j.closing.once(j.coordinator.Close)
 	j.env.events.Drain(closePatience)
 	return nil
 }

@@ -26,7 +26,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		return nil, errors.Join(err, job.Close())
 	}
 	store.standalone = true
-	store.states.BetweenTimers(store.cutBetweenTimers)
+	store.states.BetweenTimers(func() error { return store.states.Guard().Outside(store.cutBetweenTimers) })
 	return store, nil
 }
 
@@ -35,7 +35,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 // in flight already it gives ErrBusy, and after Finish it gives ErrStopped.
 func (s *Store) Checkpoint(ctx context.Context) (*Pending, error) {
 	if s.standalone && s.Err() == nil && s.finalReport() != nil {
-		return nil, fmt.Errorf("no checkpoint holds what is written after Finish: %w", ErrStopped)
+		return nil, errFinished
 	}
 	return s.cutNow(ctx, func() (*Pending, error) { return s.job.Checkpoint() })
 }
@@ -63,6 +63,10 @@ func (s *Store) cutNow(ctx context.Context, trigger func() (*Pending, error)) (*
 	if err := errors.Join(ctx.Err(), s.Err()); err != nil {
 		return nil, err
 	}
+	if err := s.cutting.Enter(); err != nil {
+		return nil, err
+	}
+	defer s.cutting.Leave()
 	pending, err := trigger()
 	if err != nil {
 		return nil, err
@@ -86,9 +90,10 @@ func (s *Store) cutBetweenTimers() error {
 	s.mu.Lock()
 	overdue := len(s.triggers) > 0 && time.Since(s.triggeredAt) >= firingPatience && !slices.ContainsFunc(s.triggers, Trigger.IsStop)
 	s.mu.Unlock()
-	if !overdue {
+	if !overdue || s.cutting.Enter() != nil {
 		return nil
 	}
+	defer s.cutting.Leave()
 	_, _ = s.cutWaiting() // a cut that fails has been declined, and Err says if that is the end
 	return s.Err()
 }

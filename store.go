@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/internal/restore"
+	"github.com/cairn-state/cairn/internal/sys/guard"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/ref"
@@ -25,7 +26,7 @@ type handle = rawstate.Embedded
 // Store is the state of one task. Declare typed states on it with package state.
 //
 // One goroutine, the owner, uses the store and its states. Any goroutine may call
-// Stats, Health, Err, Info, Due, Receive and Materialize.
+// Stats, Health, Err, Info, Due, Receive, Materialize and Close.
 type Store struct {
 	handle
 	env  *environment
@@ -51,12 +52,15 @@ type Store struct {
 	restoreTime time.Duration
 	lastPause   atomic.Duration
 
-	// These belong to the owner.
-	nextCut CheckpointID
+	// cutting is held while a cut is taken, hooks included. It guards saving.
+	cutting guard.Guard
 	saving  *savepoint.Savepoint
-	closed  bool
+	closing closing
 
-	mu       sync.Mutex
+	mu      sync.Mutex
+	nextCut CheckpointID
+	// stopCut is the latest cut for a stop. If that completes, it is the last.
+	stopCut  *CheckpointID
 	triggers []Trigger
 	// triggeredAt is when the first of the waiting triggers came.
 	triggeredAt time.Time
@@ -122,6 +126,8 @@ func (s *Store) Health() error {
 	}
 	if s.standalone {
 		troubles = append(troubles, s.job.Health())
+	} else {
+		troubles = append(troubles, s.env.requests.Silence())
 	}
 	return errors.Join(troubles...)
 }

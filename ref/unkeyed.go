@@ -17,6 +17,9 @@ type List struct {
 	Name     string   `cbor:"1,keyasint"`
 	Mode     ListMode `cbor:"2,keyasint"`
 	Elements [][]byte `cbor:"3,keyasint,omitempty"`
+	// Inherited counts the first elements of a union list that are as the task's restore
+	// handed them out. Other tasks have the same ones, and the next restore takes them once.
+	Inherited int `cbor:"4,keyasint,omitempty"`
 }
 
 // Unkeyed is all that a task checkpoints besides its keyed state.

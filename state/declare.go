@@ -100,6 +100,10 @@ func Drop(store Handle, name string) error {
 	if s == nil {
 		return named(name, errNoStore)
 	}
+	if err := s.EnterToWrite(); err != nil {
+		return named(name, err)
+	}
+	defer s.Guard().Leave()
 	return named(name, s.Drop(name))
 }
 
@@ -123,6 +127,10 @@ func declare[T any](store Handle, description catalog.State, enter func(*rawstat
 			return nil, named(description.Name, err)
 		}
 	}
+	if err := s.Guard().Enter(); err != nil {
+		return nil, named(description.Name, err)
+	}
+	defer s.Guard().Leave()
 	return enter(s, description)
 }
 

@@ -15,7 +15,8 @@
 // Operator state belongs to a task and not to a key, and lives in memory: [Cell],
 // [OperatorList] and [BroadcastMap].
 //
-// Only the goroutine that owns the store may use its states. Whatever they return
+// Only the goroutine that owns the store may use its states: a call that meets
+// another, even two reads, gives cairn.ErrConcurrentUse. Whatever they return
 // belongs to the caller, and they keep nothing that they are given. Times are Unix
 // milliseconds.
 //

@@ -40,6 +40,10 @@ func AdvanceWatermark(store Handle, to int64) error {
 	if s == nil {
 		return errNoStore
 	}
+	if err := s.EnterToWrite(); err != nil {
+		return err
+	}
+	defer s.Guard().Leave()
 	return s.AdvanceWatermark(to)
 }
 

@@ -120,6 +120,10 @@ func (s *keyed[K, V]) put(whole []byte, value V) error {
 // merge locates the target and the sources, leaves out the sources that repeat
 // one before, and runs a change of several keys on them.
 func (s *keyed[K, V]) merge(target K, sources []K, change func(target []byte, sources [][]byte) error) error {
+	if err := s.table.EnterToWrite(); err != nil {
+		return s.fail(err)
+	}
+	defer s.table.Guard().Leave()
 	all, err := s.locateAll(append([]K{target}, sources...))
 	if err != nil {
 		return s.fail(err)
@@ -135,6 +139,10 @@ func (s *keyed[K, V]) merge(target K, sources []K, change func(target []byte, so
 
 // Clear removes all that is stored for key. With namespaces, it clears only the one given.
 func (s *keyed[K, V]) Clear(key K) error {
+	if err := s.table.EnterToWrite(); err != nil {
+		return s.fail(err)
+	}
+	defer s.table.Guard().Leave()
 	whole, err := s.locate(key)
 	if err == nil {
 		err = s.table.Clear(whole)
@@ -145,6 +153,10 @@ func (s *keyed[K, V]) Clear(key K) error {
 // Prefetch loads the given keys together, so that using them next is quicker
 // where they are not in memory. It changes nothing.
 func (s *keyed[K, V]) Prefetch(keys ...K) error {
+	if err := s.table.Guard().Enter(); err != nil {
+		return s.fail(err)
+	}
+	defer s.table.Guard().Leave()
 	all, err := s.locateAll(keys)
 	if err == nil {
 		err = s.table.Prefetch(all)
@@ -157,6 +169,11 @@ func (s *keyed[K, V]) Prefetch(keys ...K) error {
 // yielded afterwards; keys added during it may or may not be.
 func (s *keyed[K, V]) Keys() iter.Seq2[K, error] {
 	return func(yield func(K, error) bool) {
+		if err := s.table.Guard().Enter(); err != nil {
+			yieldError(yield, s.fail(err))
+			return
+		}
+		defer s.table.Guard().Leave()
 		var last []byte
 		scanner := s.table.Walk()
 		defer scanner.Close()
@@ -167,11 +184,11 @@ func (s *keyed[K, V]) Keys() iter.Seq2[K, error] {
 			}
 			key, row, err := s.decodeKey(scanner.Key)
 			last = append(last[:0], row...)
-			if !yield(key, s.fail(err)) || err != nil {
+			if !yieldOutside(s.table.Guard(), yield, key, s.fail(err)) || err != nil {
 				return
 			}
 		}
-		yieldError(yield, s.fail(scanner.Err()))
+		yieldErrorOutside(s.table.Guard(), yield, s.fail(scanner.Err()))
 	}
 }
 
@@ -187,20 +204,16 @@ func (s *keyed[K, V]) decodeKey(whole []byte) (k K, row []byte, err error) {
 
 // isEmpty reports whether the row of key has no live member.
 func (s *keyed[K, V]) isEmpty(key K) (bool, error) {
+	if err := s.table.Guard().Enter(); err != nil {
+		return false, s.fail(err)
+	}
+	defer s.table.Guard().Leave()
 	row, err := s.locate(key)
 	if err != nil {
 		return false, s.fail(err)
 	}
 	empty, err := s.table.IsEmpty(row)
 	return empty, s.fail(err)
-}
-
-// yieldError ends an iteration with err, unless that is nil.
-func yieldError[T any](yield func(T, error) bool, err error) {
-	if err != nil {
-		var zero T
-		yield(zero, err)
-	}
 }
 
 // collect gathers all that an iterator yields.
@@ -213,4 +226,12 @@ func collect[T any](items iter.Seq2[T, error]) ([]T, error) {
 		all = append(all, item)
 	}
 	return all, nil
+}
+
+// yieldError ends an iteration with err, unless that is nil.
+func yieldError[T any](yield func(T, error) bool, err error) {
+	if err != nil {
+		var zero T
+		yield(zero, err)
+	}
 }

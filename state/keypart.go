@@ -56,11 +56,17 @@ type keyDeclaration struct {
 	store  *rawstate.Store
 	stored catalog.State
 	use    shape.KeyUse
+	// err is set if stored could not be looked up. adopt returns it.
+	err error
 }
 
 func beginKeys(store Handle, description *catalog.State) keyDeclaration {
 	d := keyDeclaration{store: rawOf(store), use: shape.Canonical}
-	if d.store != nil {
+	if d.store == nil {
+		return d
+	}
+	if d.err = d.store.Guard().Enter(); d.err == nil {
+		defer d.store.Guard().Leave()
 		var exists bool
 		if d.stored, exists = d.store.Stored(description.Name); exists && !d.stored.Types.CanonicalKeys {
 			d.use = shape.Verbatim
@@ -75,9 +81,13 @@ const keySample = 64
 
 // adopt refuses a first shape for keys that were stored without one, if it fits none of them.
 func (d *keyDeclaration) adopt(part keyPart, storedName, storedShape string, pick func(rawstate.StoredKey) []byte) error {
-	if part.shape == "" || storedShape != "" || storedName != part.name {
-		return nil
+	if d.err != nil || part.shape == "" || storedShape != "" || storedName != part.name {
+		return d.err
 	}
+	if err := d.store.Guard().Enter(); err != nil {
+		return err
+	}
+	defer d.store.Guard().Leave()
 	sample, err := d.store.SampleKeys(d.stored.Name, keySample)
 	var misfit error
 	for _, key := range sample {

@@ -27,6 +27,10 @@ func (l *List[K, V]) Append(key K, values ...V) error {
 	if len(values) != 1 {
 		return l.write(key, values, false)
 	}
+	if err := l.table.EnterToWrite(); err != nil {
+		return l.fail(err)
+	}
+	defer l.table.Guard().Leave()
 	row, err := l.locate(key)
 	if err != nil {
 		return l.fail(err)
@@ -42,6 +46,10 @@ func (l *List[K, V]) Append(key K, values ...V) error {
 func (l *List[K, V]) Set(key K, values []V) error { return l.write(key, values, true) }
 
 func (l *List[K, V]) write(key K, values []V, replace bool) error {
+	if err := l.table.EnterToWrite(); err != nil {
+		return l.fail(err)
+	}
+	defer l.table.Guard().Leave()
 	row, err := l.locate(key)
 	if err != nil {
 		return l.fail(err)
@@ -76,19 +84,24 @@ func (l *List[K, V]) PeekAll(key K) iter.Seq2[V, error] {
 }
 
 func (l *List[K, V]) scan(key K, read rawstate.Read, yield func(V, error) bool) {
+	if err := l.table.Guard().Enter(); err != nil {
+		yieldError(yield, l.fail(err))
+		return
+	}
+	defer l.table.Guard().Leave()
 	row, err := l.locate(key)
 	if err != nil {
-		yieldError(yield, l.fail(err))
+		yieldErrorOutside(l.table.Guard(), yield, l.fail(err))
 		return
 	}
 	scanner := l.table.Scan(row, statebackend.Span{Upper: l.table.AppendListEnd(row[len(row):])}, read)
 	defer scanner.Close()
 	for scanner.Next() {
-		if value, err := l.values.decode(scanner.Value); !yield(value, l.fail(err)) || err != nil {
+		if value, err := l.values.decode(scanner.Value); !yieldOutside(l.table.Guard(), yield, value, l.fail(err)) || err != nil {
 			return
 		}
 	}
-	yieldError(yield, l.fail(scanner.Err()))
+	yieldErrorOutside(l.table.Guard(), yield, l.fail(scanner.Err()))
 }
 
 // IsEmpty reports whether the list of key has no element. It refreshes no TTL.

@@ -68,6 +68,10 @@ func (m *Map[K, M, V]) Peek(key K, mapKey M) (value V, found bool, err error) {
 }
 
 func (m *Map[K, M, V]) read(key K, mapKey M, read rawstate.Read) (value V, found bool, err error) {
+	if err := m.table.Guard().Enter(); err != nil {
+		return value, false, m.fail(err)
+	}
+	defer m.table.Guard().Leave()
 	whole, err := m.locateEntry(key, mapKey)
 	if err == nil {
 		value, found, err = m.get(whole, read)
@@ -77,6 +81,10 @@ func (m *Map[K, M, V]) read(key K, mapKey M, read rawstate.Read) (value V, found
 
 // Put sets mapKey to value in the map of key, without reading the map.
 func (m *Map[K, M, V]) Put(key K, mapKey M, value V) error {
+	if err := m.table.EnterToWrite(); err != nil {
+		return m.fail(err)
+	}
+	defer m.table.Guard().Leave()
 	whole, err := m.locateEntry(key, mapKey)
 	if err == nil {
 		err = m.put(whole, value)
@@ -86,6 +94,10 @@ func (m *Map[K, M, V]) Put(key K, mapKey M, value V) error {
 
 // Delete removes mapKey from the map of key, if it is there.
 func (m *Map[K, M, V]) Delete(key K, mapKey M) error {
+	if err := m.table.EnterToWrite(); err != nil {
+		return m.fail(err)
+	}
+	defer m.table.Guard().Leave()
 	whole, err := m.locateEntry(key, mapKey)
 	if err == nil {
 		err = m.table.Delete(whole)
@@ -116,9 +128,14 @@ func (m *Map[K, M, V]) PeekRange(key K, span Span[M]) iter.Seq2[Entry[M, V], err
 }
 
 func (m *Map[K, M, V]) scan(key K, span *Span[M], read rawstate.Read, yield func(Entry[M, V], error) bool) {
+	if err := m.table.Guard().Enter(); err != nil {
+		yieldError(yield, m.fail(err))
+		return
+	}
+	defer m.table.Guard().Leave()
 	row, members, err := m.locateSpan(key, span)
 	if err != nil {
-		yieldError(yield, m.fail(err))
+		yieldErrorOutside(m.table.Guard(), yield, m.fail(err))
 		return
 	}
 	scanner := m.table.Scan(row, members, read)
@@ -128,15 +145,19 @@ func (m *Map[K, M, V]) scan(key K, span *Span[M], read rawstate.Read, yield func
 		if entry.Key, err = m.mapKeys.decodeMember(scanner.Key); err == nil {
 			entry.Value, err = m.values.decode(scanner.Value)
 		}
-		if !yield(entry, m.fail(err)) || err != nil {
+		if !yieldOutside(m.table.Guard(), yield, entry, m.fail(err)) || err != nil {
 			return
 		}
 	}
-	yieldError(yield, m.fail(scanner.Err()))
+	yieldErrorOutside(m.table.Guard(), yield, m.fail(scanner.Err()))
 }
 
 // DeleteRange removes the entries that Range would yield.
 func (m *Map[K, M, V]) DeleteRange(key K, span Span[M]) error {
+	if err := m.table.EnterToWrite(); err != nil {
+		return m.fail(err)
+	}
+	defer m.table.Guard().Leave()
 	row, members, err := m.locateSpan(key, &span)
 	if err == nil {
 		err = m.table.Drain(row, members, nil)
@@ -166,7 +187,7 @@ func (m *Map[K, M, V]) Merge(combine func(a, b V) V, target K, sources ...K) err
 			if err != nil {
 				return err
 			}
-			return m.put(whole, combine(a, b))
+			return m.put(whole, combineOutside(m.table.Guard(), combine, a, b))
 		}
 		for i := 0; err == nil && i < len(sources); i++ {
 			err = m.table.Drain(sources[i], statebackend.Span{}, move)

@@ -13,7 +13,8 @@ import (
 
 // OperatorList is a list that belongs to the task and not to a key, such as the
 // partitions that a source reads. It lives in memory, and every checkpoint stores
-// all of it.
+// all of it. A task's operator state and the uncommitted output of its sinks may
+// take 240 MiB together; a write past that gives cairn.ErrTooLarge.
 type OperatorList[V any] struct {
 	list   *rawstate.List
 	values valueCodec[V]
@@ -27,8 +28,8 @@ func NewSplitList[V any](store Handle, name string, values codec.Codec[V]) (*Ope
 }
 
 // NewUnionList declares an [OperatorList] of which every restored task gets the
-// elements of all tasks. Before its first checkpoint each task must declare it and
-// Set the elements that it keeps, or they will be there many times at the next restore.
+// elements of all tasks. What a task only reads or appends to is there once at
+// the next restore, however many tasks have it. What it Sets is its own.
 func NewUnionList[V any](store Handle, name string, values codec.Codec[V]) (*OperatorList[V], error) {
 	return newOperatorList(store, name, catalog.UnionList, values)
 }
@@ -45,6 +46,10 @@ func newOperatorList[V any](store Handle, name string, kind catalog.Kind, c code
 
 // Get returns all elements.
 func (l *OperatorList[V]) Get() ([]V, error) {
+	if err := l.list.Guard().Enter(); err != nil {
+		return nil, named(l.list.Name, err)
+	}
+	defer l.list.Guard().Leave()
 	var values []V
 	err := l.list.Err()
 	for i := 0; err == nil && i < l.list.Len(); i++ {
@@ -67,10 +72,14 @@ func (l *OperatorList[V]) Set(values []V) error { return l.write(values, l.list.
 // Clear removes all elements.
 func (l *OperatorList[V]) Clear() error { return l.Set(nil) }
 
-func (l *OperatorList[V]) write(values []V, apply func([][]byte)) error {
+func (l *OperatorList[V]) write(values []V, apply func([][]byte) error) error {
+	if err := l.list.EnterToWrite(); err != nil {
+		return named(l.list.Name, err)
+	}
+	defer l.list.Guard().Leave()
 	elements, err := l.values.encodeAll(layout.Header{}, values)
 	if err = cmp.Or(l.list.Err(), err); err == nil {
-		apply(elements)
+		err = apply(elements)
 	}
 	return named(l.list.Name, err)
 }
@@ -105,6 +114,10 @@ func (c *Cell[V]) check() error {
 
 // Get returns the value, or the zero value and false if there is none.
 func (c *Cell[V]) Get() (value V, found bool, err error) {
+	if err := c.elements.list.Guard().Enter(); err != nil {
+		return value, false, named(c.elements.list.Name, err)
+	}
+	defer c.elements.list.Guard().Leave()
 	list := c.elements.list
 	if err = c.check(); err == nil && list.Len() == 1 {
 		value, err = c.elements.values.decode(list.At(0))
@@ -115,9 +128,13 @@ func (c *Cell[V]) Get() (value V, found bool, err error) {
 
 // Set replaces the value.
 func (c *Cell[V]) Set(value V) error {
+	if err := c.elements.list.EnterToWrite(); err != nil {
+		return named(c.elements.list.Name, err)
+	}
+	defer c.elements.list.Guard().Leave()
 	stored, err := c.elements.values.encode(layout.Header{}, value)
 	if err = cmp.Or(c.check(), err); err == nil {
-		c.elements.list.SetOnly(stored)
+		err = c.elements.list.SetOnly(stored)
 	}
 	return named(c.elements.list.Name, err)
 }
@@ -153,6 +170,10 @@ func (b *BroadcastMap[K, V]) locate(key K) ([]byte, error) {
 
 // Get returns the value of key, or the zero value and false if it has none.
 func (b *BroadcastMap[K, V]) Get(key K) (value V, found bool, err error) {
+	if err := b.entries.Guard().Enter(); err != nil {
+		return value, false, named(b.entries.Name, err)
+	}
+	defer b.entries.Guard().Leave()
 	encoded, err := b.locate(key)
 	if err != nil {
 		return value, false, err
@@ -166,19 +187,27 @@ func (b *BroadcastMap[K, V]) Get(key K) (value V, found bool, err error) {
 
 // Put sets key to value.
 func (b *BroadcastMap[K, V]) Put(key K, value V) error {
+	if err := b.entries.EnterToWrite(); err != nil {
+		return named(b.entries.Name, err)
+	}
+	defer b.entries.Guard().Leave()
 	encoded, err := b.locate(key)
 	if err != nil {
 		return err
 	}
 	stored, err := b.values.encode(layout.Header{}, value)
 	if err == nil {
-		b.entries.Put(encoded, stored)
+		err = b.entries.Put(encoded, stored)
 	}
 	return named(b.entries.Name, err)
 }
 
 // Delete removes key, if it is there.
 func (b *BroadcastMap[K, V]) Delete(key K) error {
+	if err := b.entries.EnterToWrite(); err != nil {
+		return named(b.entries.Name, err)
+	}
+	defer b.entries.Guard().Leave()
 	encoded, err := b.locate(key)
 	if err == nil {
 		b.entries.Delete(encoded)
@@ -188,6 +217,10 @@ func (b *BroadcastMap[K, V]) Delete(key K) error {
 
 // Clear removes every entry.
 func (b *BroadcastMap[K, V]) Clear() error {
+	if err := b.entries.EnterToWrite(); err != nil {
+		return named(b.entries.Name, err)
+	}
+	defer b.entries.Guard().Leave()
 	err := b.entries.Err()
 	if err == nil {
 		b.entries.Clear()
@@ -198,8 +231,13 @@ func (b *BroadcastMap[K, V]) Clear() error {
 // All yields the entries as they were when the loop began, in the order of their encoded keys.
 func (b *BroadcastMap[K, V]) All() iter.Seq2[Entry[K, V], error] {
 	return func(yield func(Entry[K, V], error) bool) {
-		if err := b.entries.Err(); err != nil {
+		if err := b.entries.Guard().Enter(); err != nil {
 			yieldError(yield, named(b.entries.Name, err))
+			return
+		}
+		defer b.entries.Guard().Leave()
+		if err := b.entries.Err(); err != nil {
+			yieldErrorOutside(b.entries.Guard(), yield, named(b.entries.Name, err))
 			return
 		}
 		for _, element := range b.entries.Elements() {
@@ -209,7 +247,7 @@ func (b *BroadcastMap[K, V]) All() iter.Seq2[Entry[K, V], error] {
 			if entry.Key, err = b.keys.decode(key); err == nil {
 				entry.Value, err = b.values.decode(stored)
 			}
-			if !yield(entry, named(b.entries.Name, err)) || err != nil {
+			if !yieldOutside(b.entries.Guard(), yield, entry, named(b.entries.Name, err)) || err != nil {
 				return
 			}
 		}

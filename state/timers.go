@@ -40,6 +40,10 @@ func newTimers[K any](store Handle, name string, kind catalog.Kind, c codec.Code
 // Set adds a timer, unless key already has one at that time. One whose time has
 // passed fires at the next Advance.
 func (t *Timers[K]) Set(key K, at int64) error {
+	if err := t.queue.EnterToWrite(); err != nil {
+		return named(t.queue.Name, err)
+	}
+	defer t.queue.Guard().Leave()
 	encoded, namespace, err := t.keys.encode(key)
 	if err == nil {
 		err = t.queue.Set(at, encoded, namespace)
@@ -49,6 +53,10 @@ func (t *Timers[K]) Set(key K, at int64) error {
 
 // Delete removes a timer, if it is there.
 func (t *Timers[K]) Delete(key K, at int64) error {
+	if err := t.queue.EnterToWrite(); err != nil {
+		return named(t.queue.Name, err)
+	}
+	defer t.queue.Guard().Leave()
 	encoded, namespace, err := t.keys.encode(key)
 	if err == nil {
 		err = t.queue.Delete(at, encoded, namespace)
@@ -58,6 +66,10 @@ func (t *Timers[K]) Delete(key K, at int64) error {
 
 // Next returns the time of the earliest timer, or false if there is none.
 func (t *Timers[K]) Next() (at int64, pending bool, err error) {
+	if err := t.queue.Guard().Enter(); err != nil {
+		return 0, false, named(t.queue.Name, err)
+	}
+	defer t.queue.Guard().Leave()
 	at, pending, err = t.queue.Next()
 	return at, pending, named(t.queue.Name, err)
 }
@@ -70,6 +82,10 @@ func (t *Timers[K]) Next() (at int64, pending bool, err error) {
 // that is later. For keys that the task has taken over from a slower one, it is
 // below the store's [Watermark].
 func (t *Timers[K]) Watermark(key K) (at int64, known bool, err error) {
+	if err := t.queue.Guard().Enter(); err != nil {
+		return 0, false, named(t.queue.Name, err)
+	}
+	defer t.queue.Guard().Leave()
 	var encoded []byte
 	if t.queue.WatermarksDiffer() {
 		encoded, _, err = t.keys.encode(key)
@@ -95,15 +111,27 @@ func (t *Timers[K]) Watermark(key K) (at int64, known bool, err error) {
 // For event timers the watermark rises to each timer's time before it fires, and
 // at last to the given time, as by [AdvanceWatermark]. But see [EndOfInput].
 func (t *Timers[K]) Advance(to int64, fire func(key K, at int64) error) error {
+	if err := t.queue.Guard().Enter(); err != nil {
+		return named(t.queue.Name, err)
+	}
+	defer t.queue.Guard().Leave()
 	if fire == nil {
 		return named(t.queue.Name, errNoFunc)
+	}
+	if frozen := t.queue.Frozen(); frozen != nil {
+		// A loop that serves Due may go on asking for processing timers, so long as none is due.
+		at, pending, err := t.queue.Next()
+		if err == nil && (t.queue.Kind == catalog.EventTimers || pending && at <= to) {
+			err = frozen
+		}
+		return named(t.queue.Name, err)
 	}
 	return named(t.queue.Name, t.queue.Advance(to, func(at int64, encoded, namespace []byte) error {
 		key, err := t.keys.decode(encoded, namespace)
 		if err != nil {
 			return err
 		}
-		return fire(key, at)
+		return t.queue.Guard().Outside(func() error { return fire(key, at) })
 	}))
 }
 
@@ -118,8 +146,12 @@ func (t *Timers[K]) Advance(to int64, fire func(key K, at int64) error) error {
 // asked for, if Advance was called between records: right after RunDue, a cut, or a
 // write to the store's only cell or operator list, or in a store that has none.
 func BetweenTimers(store Handle, pause func() error) {
-	if s := rawOf(store); s != nil {
-		s.BetweenTimers(pause)
+	switch s := rawOf(store); {
+	case s == nil:
+	case pause == nil:
+		s.BetweenTimers(nil)
+	default:
+		s.BetweenTimers(func() error { return s.Guard().Outside(pause) })
 	}
 }
 
@@ -130,5 +162,9 @@ func NextEventTimer(store Handle) (at int64, pending bool, err error) {
 	if s == nil {
 		return 0, false, errNoStore
 	}
+	if err := s.Guard().Enter(); err != nil {
+		return 0, false, err
+	}
+	defer s.Guard().Leave()
 	return s.NextEventTimer()
 }

@@ -44,6 +44,11 @@ func (s *single[K, V]) Peek(key K) (value V, found bool, err error) {
 // The value is the one at the moment when it is yielded.
 func (s *single[K, V]) All() iter.Seq2[Entry[K, V], error] {
 	return func(yield func(Entry[K, V], error) bool) {
+		if err := s.table.Guard().Enter(); err != nil {
+			yieldError(yield, s.fail(err))
+			return
+		}
+		defer s.table.Guard().Leave()
 		scanner := s.table.Walk()
 		defer scanner.Close()
 		for scanner.Next() {
@@ -52,15 +57,19 @@ func (s *single[K, V]) All() iter.Seq2[Entry[K, V], error] {
 			if entry.Key, _, err = s.decodeKey(scanner.Key); err == nil {
 				entry.Value, err = s.values.decode(scanner.Value)
 			}
-			if !yield(entry, s.fail(err)) || err != nil {
+			if !yieldOutside(s.table.Guard(), yield, entry, s.fail(err)) || err != nil {
 				return
 			}
 		}
-		yieldError(yield, s.fail(scanner.Err()))
+		yieldErrorOutside(s.table.Guard(), yield, s.fail(scanner.Err()))
 	}
 }
 
 func (s *single[K, V]) read(key K, read rawstate.Read) (value V, found bool, err error) {
+	if err := s.table.Guard().Enter(); err != nil {
+		return value, false, s.fail(err)
+	}
+	defer s.table.Guard().Leave()
 	whole, err := s.locate(key)
 	if err == nil {
 		value, found, err = s.get(whole, read)
@@ -69,6 +78,10 @@ func (s *single[K, V]) read(key K, read rawstate.Read) (value V, found bool, err
 }
 
 func (s *single[K, V]) set(key K, value V) error {
+	if err := s.table.EnterToWrite(); err != nil {
+		return s.fail(err)
+	}
+	defer s.table.Guard().Leave()
 	whole, err := s.locate(key)
 	if err == nil {
 		err = s.put(whole, value)
@@ -95,7 +108,7 @@ func (s *single[K, V]) mergeWith(combine func(a, b V) V, target K, sources []K) 
 				continue
 			}
 			if have {
-				value = combine(merged, value)
+				value = combineOutside(s.table.Guard(), combine, merged, value)
 			}
 			merged, have, taken = value, true, append(taken, source)
 		}

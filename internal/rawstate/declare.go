@@ -20,6 +20,8 @@ type entry struct {
 	dropped bool
 	// restored holds the elements of operator state until it is declared.
 	restored [][]byte
+	// bytes is its part of the store's operatorBytes.
+	bytes int
 
 	// closed has, for each cohort, the time through which this set of event timers
 	// has fired, which can be ahead of the watermark. It is nil until the first Advance.
@@ -51,13 +53,20 @@ func (e *entry) elements() [][]byte {
 		return e.list.Elements()
 	case e.broadcast != nil:
 		return e.broadcast.Elements()
-	case e.Kind == catalog.UnionList && e.store.groups.Start > 0:
-		// Every task was handed the whole union. If each carried it along, it
-		// would multiply at every restore, so only the first task does.
-		return nil
 	default:
 		return e.restored
 	}
+}
+
+// inherited returns how many elements at the start of a union list are still as the restore handed them out.
+func (e *entry) inherited() int {
+	switch {
+	case e.Kind != catalog.UnionList:
+		return 0
+	case e.list != nil:
+		return e.list.untouched
+	}
+	return len(e.restored)
 }
 
 // declare checks a declaration against the catalogue and enters it. It reports
@@ -129,6 +138,7 @@ func (s *Store) Drop(name string) error {
 	if e.list != nil && e.list.mayHoldPosition {
 		s.firing.positionLists--
 	}
+	e.count(0)
 	e.dropped, s.encoded = true, nil
 	delete(s.states, name)
 	return nil

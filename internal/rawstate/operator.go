@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/google/btree"
 
@@ -18,6 +17,8 @@ type List struct {
 	elements [][]byte
 	// shared is set once a snapshot or a reader may hold the elements.
 	shared bool
+	// untouched counts the restored elements, until Set replaces them.
+	untouched int
 	// mayHoldPosition is false for the lists of Cairn's sinks.
 	mayHoldPosition bool
 }
@@ -32,9 +33,9 @@ func (s *Store) List(want catalog.State) (*List, error) {
 		return nil, err
 	}
 	if e.list == nil {
-		e.list = &List{entry: e, elements: slices.Clip(e.restored), shared: true}
+		e.list = &List{entry: e, elements: slices.Clip(e.restored), shared: true, untouched: len(e.restored)}
 		e.restored = nil
-		if e.list.mayHoldPosition = !strings.HasPrefix(e.Name, sinkPrefix); e.list.mayHoldPosition {
+		if e.list.mayHoldPosition = !e.ofSink(); e.list.mayHoldPosition {
 			s.firing.positionLists++
 		}
 	}
@@ -54,24 +55,36 @@ func (l *List) Elements() [][]byte {
 }
 
 // Append adds elements, and keeps them.
-func (l *List) Append(elements [][]byte) {
+func (l *List) Append(elements [][]byte) error {
+	if err := l.resize(l.bytes + sizeOf(elements)); err != nil {
+		return err
+	}
 	l.elements = append(l.elements, elements...)
 	l.changed()
+	return nil
 }
 
 // Set replaces all elements, and keeps the new ones.
-func (l *List) Set(elements [][]byte) {
-	l.elements, l.shared = elements, false
+func (l *List) Set(elements [][]byte) error {
+	if err := l.resize(sizeOf(elements)); err != nil {
+		return err
+	}
+	l.elements, l.shared, l.untouched = elements, false, 0
 	l.changed()
+	return nil
 }
 
 // SetOnly makes a copy of element the only one. It allocates once per snapshot.
-func (l *List) SetOnly(element []byte) {
+func (l *List) SetOnly(element []byte) error {
+	if err := l.resize(elementOverhead + len(element)); err != nil {
+		return err
+	}
 	if l.shared || len(l.elements) != 1 {
-		l.Set(make([][]byte, 1))
+		l.elements, l.shared = make([][]byte, 1), false
 	}
 	l.elements[0] = append(Reuse(l.elements[0]), element...)
 	l.changed()
+	return nil
 }
 
 // changed takes a write to the only list that can hold a position for the end of a record.
@@ -133,13 +146,26 @@ func (b *Broadcast) Get(key []byte) (value []byte, found bool) {
 }
 
 // Put sets key to value. It keeps neither.
-func (b *Broadcast) Put(key, value []byte) {
-	b.insert(layout.AppendBroadcast(nil, key, value))
+func (b *Broadcast) Put(key, value []byte) error {
+	element := layout.AppendBroadcast(nil, key, value)
+	if err := b.resize(b.sizeWithout(key) + elementOverhead + len(element)); err != nil {
+		return err
+	}
+	b.insert(element)
 	b.store.NoteChange()
+	return nil
+}
+
+func (b *Broadcast) sizeWithout(key []byte) int {
+	if old, found := b.tree.Get(broadcastEntry{key: key}); found {
+		return b.bytes - elementOverhead - len(old.element)
+	}
+	return b.bytes
 }
 
 // Delete removes key.
 func (b *Broadcast) Delete(key []byte) {
+	b.count(b.sizeWithout(key))
 	b.tree.Delete(broadcastEntry{key: key})
 	b.elements = nil
 	b.store.NoteChange()
@@ -147,6 +173,7 @@ func (b *Broadcast) Delete(key []byte) {
 
 // Clear removes every entry.
 func (b *Broadcast) Clear() {
+	b.count(0)
 	b.tree.Clear(false)
 	b.elements = nil
 	b.store.NoteChange()

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/sys/guard"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -67,12 +68,17 @@ type Store struct {
 	// writes counts the changes of keyed state that the user has asked for, and notes all others.
 	writes, notes uint64
 	sweeper       sweeper
+	// operatorBytes is the size of all operator state but that of sinks, which is in output.
+	operatorBytes int
 	// spare holds closed scanners, for their buffers.
 	spare []*Scanner
 
 	expired, fired, late atomic.Uint64
 	broken               atomic.Error
 	output               Output
+
+	guard  guard.Guard
+	frozen atomic.Pointer[error]
 }
 
 // New returns the store of a task, holding what config.Restored describes.
@@ -104,6 +110,7 @@ func New(config Config) (*Store, error) {
 			return nil, fmt.Errorf("operator state %q is not stored as the %s that the catalogue calls it", list.Name, e.Kind)
 		}
 		e.restored = list.Elements
+		e.count(sizeOf(list.Elements))
 	}
 	if err := s.restoreCohorts(config.Restored); err != nil {
 		s.Close()
@@ -136,7 +143,7 @@ func (s *Store) Snapshot() (ref.Unkeyed, error) {
 	s.saveCohorts(&unkeyed)
 	for _, e := range s.states {
 		if mode, ok := e.Kind.Mode(); ok {
-			unkeyed.Lists = append(unkeyed.Lists, ref.List{Name: e.Name, Mode: mode, Elements: e.elements()})
+			unkeyed.Lists = append(unkeyed.Lists, ref.List{Name: e.Name, Mode: mode, Elements: e.elements(), Inherited: e.inherited()})
 		}
 	}
 	slices.SortFunc(unkeyed.Lists, func(a, b ref.List) int { return cmp.Compare(a.Name, b.Name) })

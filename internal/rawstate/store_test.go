@@ -34,14 +34,11 @@ func operatorState(kind catalog.Kind, mode ref.ListMode) ref.Unkeyed {
 	}
 }
 
-func TestOnlyTheFirstTaskCarriesAnUndeclaredUnion(t *testing.T) {
+func TestUndeclaredListsAreCarriedAlongAndAUnionIsMarkedAsInherited(t *testing.T) {
 	union, split := operatorState(catalog.UnionList, ref.Union), operatorState(catalog.SplitList, ref.Split)
-	first := must(New(Config{KeyGroups: 2, Groups: ref.Range{End: 1}, Restored: union}))
-	if got := must(first.Snapshot()); !reflect.DeepEqual(got, union) {
-		t.Errorf("the first task has %+v", got)
-	}
-	if got := must(must(secondOfTwo(union)).Snapshot()).Lists[0]; len(got.Elements) > 0 {
-		t.Errorf("the second task has %+v", got)
+	got := must(must(secondOfTwo(union)).Snapshot())
+	if union.Lists[0].Inherited = 2; !reflect.DeepEqual(got, union) {
+		t.Errorf("of a union list the second task has %+v", got)
 	}
 	if got := must(must(secondOfTwo(split)).Snapshot()); !reflect.DeepEqual(got, split) {
 		t.Errorf("of a split list the second task has %+v", got)

@@ -16,7 +16,7 @@ import (
 // which every head record repeats for as long as the checkpoint is retained.
 const maxInlineLists = 32 << 10
 
-var listsFormat = wire.Format[[]ref.List]{Magic: "CAIRNOPS", Version: 1}
+var listsFormat = wire.Format[[]ref.List]{Magic: "CAIRNOPS", Version: 2}
 
 // Spill returns the state with large operator state moved into an object of its own.
 func (t TaskState) Spill(ctx context.Context, put func(context.Context, io.ReaderAt, int64) (ref.Object, error)) (TaskState, error) {

@@ -96,6 +96,7 @@ type spread struct {
 }
 
 func distributeLists(stored OperatorState, plan []TaskState) error {
+	stored.DropUnionCopies()
 	lists := map[string]*spread{}
 	for i, task := range stored.Tasks {
 		for _, list := range task.Unkeyed.Lists {

@@ -132,7 +132,6 @@ func TestACheckpointAfterFinishIsRefused(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		store := s.open()
 		ok(t, store.Finish(t.Context()))
-		store.set("a=1")
 		_, err := store.Checkpoint(t.Context())
 		is(t, err, cairn.ErrStopped)
 		says(t, store.Cut(cairn.Trigger{}), "empty")

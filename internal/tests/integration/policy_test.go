@@ -189,7 +189,13 @@ func TestPeriodicCheckpointsKeepTheirPaceAndTheirPause(t *testing.T) {
 				s.options.Checkpoints = test.policy
 				store := s.open()
 				store.AddHooks(cairn.Hooks{Cut: func(cairn.Trigger, bool) (func(context.Context) error, error) {
-					return func(context.Context) error { time.Sleep(test.upload); return nil }, nil
+					return func(ctx context.Context) error {
+						select {
+						case <-time.After(test.upload):
+						case <-ctx.Done():
+						}
+						return ctx.Err()
+					}, nil
 				}})
 				cuts, end := 0, time.After(time.Minute+time.Millisecond)
 				for running := true; running; {

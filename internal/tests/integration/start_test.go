@@ -133,7 +133,7 @@ func TestAStopCompletesACheckpointAtTheSavepointsCut(t *testing.T) {
 		store.set("a=2")
 		destination := storage.NewMemory()
 		equal(t, "stopped", completed(t, store.beginSavepoint(destination, cairn.SavepointOptions{Stop: true})).Stopped, true)
-		store.set("a=3")
+		is(t, store.values.Set("a", "late"), cairn.ErrStopped)
 		_, err := store.Checkpoint(t.Context())
 		is(t, err, cairn.ErrStopped)
 		ok(t, store.Close())

@@ -104,11 +104,15 @@ func (o *Operator) loadUnkeyed(ctx context.Context, store storage.Storage, store
 	if err := o.setCatalog(stored.Catalog); err != nil {
 		return err
 	}
+	stored.Tasks = slices.Clone(stored.Tasks)
 	for i, task := range stored.Tasks {
-		task, err := task.Unspill(ctx, store)
-		if err != nil {
+		var err error
+		if stored.Tasks[i], err = task.Unspill(ctx, store); err != nil {
 			return err
 		}
+	}
+	stored.DropUnionCopies()
+	for i, task := range stored.Tasks {
 		o.Tasks[i].Cohorts, o.Tasks[i].Finished = cohort.Of(task.Unkeyed, o.Groups(i)), task.Finished
 		o.sequence = max(o.sequence, task.Unkeyed.Sequence)
 		for _, list := range task.Unkeyed.Lists {
