@@ -54,6 +54,9 @@ func (c *structCodec[T]) Append(dst []byte, value T) ([]byte, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
+	if c.plan.Flat() {
+		return c.plan.AppendFlat(dst, unsafe.Pointer(&value), c.key), nil
+	}
 	held := c.values.Get().(*T)
 	*held = value
 	dst, err := c.plan.Append(dst, unsafe.Pointer(held), c.key)
@@ -64,6 +67,9 @@ func (c *structCodec[T]) Append(dst []byte, value T) ([]byte, error) {
 func (c *structCodec[T]) Decode(data []byte) (value T, err error) {
 	if c.err != nil {
 		return value, c.err
+	}
+	if c.plan.Flat() && c.plan.DecodeFlat(data, unsafe.Pointer(&value)) {
+		return value, nil
 	}
 	held := c.values.Get().(*T)
 	if err = c.plan.Decode(data, unsafe.Pointer(held)); err == nil {

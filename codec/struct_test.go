@@ -84,6 +84,23 @@ func TestStructKeepsEverything(t *testing.T) {
 	}
 }
 
+func TestAFlatStructAllocatesOnlyForItsStrings(t *testing.T) {
+	c, data := codec.Struct[profile](), make([]byte, 0, 100)
+	var got profile
+	allocations := testing.AllocsPerRun(10, func() {
+		data, _ = c.Append(data[:0], ana)
+		got, _ = c.Decode(data)
+	})
+	for _, bad := range [][]byte{nil, append(data, 0), data[:len(data)-1]} {
+		if _, err := c.Decode(bad); err == nil {
+			t.Errorf("%x decodes", bad)
+		}
+	}
+	if clear(data); allocations != 1 || got != ana {
+		t.Errorf("got %+v with %v allocations", got, allocations)
+	}
+}
+
 func refusal[T any](c codec.Codec[T], value T) string {
 	if _, err := c.Append(nil, value); err != nil {
 		return err.Error()

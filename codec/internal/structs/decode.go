@@ -97,6 +97,12 @@ func decodeNested(r *tagged.Reader, n *node, p unsafe.Pointer) (err error) {
 }
 
 func decodeStruct(r *tagged.Reader, n *node, p unsafe.Pointer) error {
+	if n.flat {
+		if size := decodeFlat(r.Rest(), "", n, p); size > 0 {
+			r.Advance(size)
+			return nil
+		}
+	}
 	next := 0
 	for left := r.Struct(); left > 0 && r.Err() == nil; left-- {
 		// Nearly always, the fields come in the order of the type.

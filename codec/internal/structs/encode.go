@@ -35,8 +35,7 @@ func (e *encoder) append(dst []byte, n *node, p unsafe.Pointer) ([]byte, error) 
 	case opBool:
 		return tagged.AppendBool(dst, *(*bool)(p)), nil
 	case opInt:
-		unused := 64 - 8*n.size
-		return tagged.AppendInt(dst, int64(load(p, n.size)<<unused)>>unused), nil
+		return tagged.AppendInt(dst, loadInt(p, n.size)), nil
 	case opUint:
 		return tagged.AppendUint(dst, load(p, n.size)), nil
 	case opFloat32:
@@ -73,6 +72,11 @@ func load(p unsafe.Pointer, size uintptr) uint64 {
 	return uint64(*(*uint8)(p))
 }
 
+func loadInt(p unsafe.Pointer, size uintptr) int64 {
+	unused := (64 - 8*size) & 63
+	return int64(load(p, size)<<unused) >> unused
+}
+
 func float[F float32 | float64](f F, key bool) F {
 	if key {
 		return tagged.KeyFloat(f)
@@ -86,6 +90,8 @@ func (e *encoder) appendNested(dst []byte, n *node, p unsafe.Pointer) (_ []byte,
 		err = tagged.ErrTooDeep
 	case len(dst) > e.limit:
 		err = errTooLarge
+	case n.flat:
+		dst = appendFlat(dst, n, p, e.key)
 	case n.op == opStruct:
 		dst = tagged.AppendStruct(dst, len(n.fields))
 		for i := range n.fields {

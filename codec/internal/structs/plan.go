@@ -23,7 +23,7 @@ const (
 	opUint
 	opFloat32
 	opFloat64
-	opString
+	opString // the last that a flat struct may have
 	opBytes
 	opByteArray
 	opTime
@@ -46,6 +46,10 @@ type node struct {
 	fields    []field
 	byID      map[tagged.FieldID]int
 	methods   *gotype.Methods
+
+	// A flat struct begins with start.
+	flat, hasStrings bool
+	start            [2]byte
 }
 
 type field struct {
@@ -167,6 +171,10 @@ func (p *planner) planStruct(n *node) error {
 			return shape.In(goField.Name, err)
 		}
 	}
+	start := tagged.AppendStruct(nil, len(n.fields))
+	n.start = [2]byte(start)
+	n.flat = len(start) == len(n.start) && !slices.ContainsFunc(n.fields, func(f field) bool { return f.op > opString })
+	n.hasStrings = slices.ContainsFunc(n.fields, func(f field) bool { return f.op == opString })
 	return nil
 }
 

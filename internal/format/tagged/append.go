@@ -128,15 +128,21 @@ func KeyFloat[F float32 | float64](f F) F {
 
 // AppendString appends any bytes.
 func AppendString[S string | []byte](dst []byte, s S) []byte {
-	dst = append(dst, String)
-	start := 0
-	for i := range len(s) {
+	start := len(dst) + 1
+	dst = append(append(append(dst, String), s...), End)
+	plain := plainLength(dst[start:])
+	if plain == len(s) {
+		return dst
+	}
+	dst = dst[:start+plain]
+	for i := plain; i < len(s); i++ {
 		if s[i] <= escape {
-			dst = append(append(dst, s[start:i]...), escape, s[i]+1)
-			start = i + 1
+			dst = append(dst, escape, s[i]+1)
+		} else {
+			dst = append(dst, s[i])
 		}
 	}
-	return append(append(dst, s[start:]...), End)
+	return append(dst, End)
 }
 
 // Instant is a time as it is stored.

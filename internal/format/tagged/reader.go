@@ -2,10 +2,8 @@ package tagged
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 )
 
@@ -27,8 +25,8 @@ type Reader struct {
 	text string
 }
 
-// maxShared is the most that one string can keep alive by sharing.
-const maxShared = 256
+// MaxShared is the most that one string can keep alive by sharing.
+const MaxShared = 256
 
 // NewReader returns a reader of data.
 func NewReader(data []byte) Reader { return Reader{data: data} }
@@ -79,7 +77,7 @@ func (r *Reader) unexpected() {
 	if r.at == len(r.data) {
 		r.Fail(errShort)
 	} else {
-		r.Fail(fmt.Errorf("the stored value, with the marker %#x, is of another type", r.Peek()))
+		r.Fail(fmt.Errorf("the stored value, with the marker %#x, is of another type or cut short", r.Peek()))
 	}
 }
 
@@ -99,26 +97,21 @@ func (r *Reader) More() bool {
 	if r.Peek() != End {
 		return true
 	}
-	r.number(1)
+	r.Advance(1)
 	return false
 }
 
-// number reads a big-endian integer of up to 8 bytes.
-func (r *Reader) number(size int) (n uint64) {
-	rest := r.data[r.at:]
-	switch {
-	case len(rest) >= 8:
-		n = binary.BigEndian.Uint64(rest) >> (64 - 8*size)
-	case len(rest) >= size:
-		for _, b := range rest[:size] {
-			n = n<<8 | uint64(b)
-		}
-	default:
+// Rest returns what has yet to be read.
+func (r *Reader) Rest() []byte { return r.data[r.at:] }
+
+// Advance passes over so many bytes, and reports whether they are there.
+func (r *Reader) Advance(size int) bool {
+	if size > len(r.data)-r.at {
 		r.Fail(errShort)
-		return 0
+		return false
 	}
 	r.at += size
-	return n
+	return true
 }
 
 // Struct reads the start of a struct, and returns the number of its fields.
@@ -128,7 +121,12 @@ func (r *Reader) Struct() int {
 }
 
 // ID reads the start of a field.
-func (r *Reader) ID() FieldID { return FieldID(r.number(3)) }
+func (r *Reader) ID() FieldID {
+	if id := r.Rest(); r.Advance(3) {
+		return FieldID(id[0])<<16 | FieldID(id[1])<<8 | FieldID(id[2])
+	}
+	return 0
+}
 
 // Bool reads a bool.
 func (r *Reader) Bool() bool {
@@ -140,26 +138,18 @@ func (r *Reader) Bool() bool {
 }
 
 func (r *Reader) integer() (n uint64, negative bool) {
-	marker := r.Peek()
-	if marker < minNegative {
+	n, negative, size := CutInteger(r.Rest())
+	if size == 0 {
 		r.unexpected()
-		return 0, false
 	}
-	r.at++
-	switch {
-	case marker >= minPositive:
-		return r.number(int(marker-minPositive) + 1), false
-	case marker >= zero:
-		return uint64(marker - zero), false
-	}
-	size := int(zero - marker)
-	return r.number(size) | math.MaxUint64<<(8*size), true
+	r.at += size
+	return n, negative
 }
 
 // Uint reads an unsigned integer that fits so many bits.
 func (r *Reader) Uint(bits int) uint64 {
 	n, negative := r.integer()
-	if negative || n>>bits != 0 {
+	if !FitsUint(n, negative, bits) {
 		r.Fail(errRange)
 		return 0
 	}
@@ -168,29 +158,30 @@ func (r *Reader) Uint(bits int) uint64 {
 
 // Int reads a signed integer that fits so many bits.
 func (r *Reader) Int(bits int) int64 {
-	u, negative := r.integer()
-	n := int64(u)
-	if negative != (n < 0) || n<<(64-bits)>>(64-bits) != n {
+	n, negative := r.integer()
+	if !FitsInt(n, negative, bits) {
 		r.Fail(errRange)
 		return 0
 	}
-	return n
+	return int64(n)
 }
 
 // Float32 reads a float32, or an integer that every float32 has room for.
 func (r *Reader) Float32() float32 {
-	if r.Take(Float32) {
-		return math.Float32frombits(UnorderFloat(uint32(r.number(4))))
+	if f, size := CutFloat32(r.Rest()); size > 0 {
+		r.at += size
+		return f
 	}
 	return float32(r.Int(24))
 }
 
 // Float64 reads a float of either width, or an integer that every float64 has room for.
 func (r *Reader) Float64() float64 {
-	switch {
-	case r.Take(Float64):
-		return math.Float64frombits(UnorderFloat(r.number(8)))
-	case r.Peek() == Float32:
+	if f, size := CutFloat64(r.Rest()); size > 0 {
+		r.at += size
+		return f
+	}
+	if r.Peek() == Float32 {
 		return float64(r.Float32())
 	}
 	return float64(r.Int(53))
@@ -238,7 +229,7 @@ func (r *Reader) Text() string {
 		return ""
 	case bytes.IndexByte(escaped, escape) >= 0:
 		return string(r.unescape(escaped))
-	case len(r.data) > maxShared:
+	case len(r.data) > MaxShared:
 		return string(escaped)
 	case r.text == "":
 		r.text = string(r.data)

@@ -22,7 +22,7 @@ func (c *Codec) Survives(shown, data []byte) bool {
 func disturb(dst []byte, v value, reorder bool) []byte {
 	switch text := v.text(); {
 	case v.isObject():
-		members, _ := v.members() // what is shown has valid strings
+		members, _ := distinctMembers(v) // what is shown has valid strings
 		if reorder {
 			slices.Reverse(members)
 		}
@@ -44,6 +44,16 @@ func disturb(dst []byte, v value, reorder bool) []byte {
 	default:
 		return append(dst, text...)
 	}
+}
+
+// distinctMembers keeps the last of the members that have one name, as tools do.
+func distinctMembers(v value) ([]member, error) {
+	members, err := v.members()
+	last := make(map[string]value, len(members))
+	for _, m := range members {
+		last[m.name] = m.value
+	}
+	return slices.DeleteFunc(members, func(m member) bool { return last[m.name] != m.value }), err
 }
 
 // rounded prints the float64 nearest to a number, with so many digits after the first.
@@ -109,12 +119,12 @@ func sameScalar(given, original value) bool {
 }
 
 func (r *restorer) restoreObject(dst []byte, given, original value) []byte {
-	members, err := given.members()
+	members, err := distinctMembers(given)
 	if err != nil {
 		r.edited = true
 		return append(dst, given.text()...) // for Parse to refuse
 	}
-	originals, _ := original.members()
+	originals, _ := distinctMembers(original)
 	places := make(map[string]int, len(originals))
 	for i, m := range originals {
 		places[m.name] = i - len(originals) // below the 0 of a new member
