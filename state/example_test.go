@@ -1,6 +1,7 @@
 package state_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -167,6 +168,57 @@ func ExampleTTL() {
 	_, found, err := seen.Get("order-1")
 	fmt.Println(found, err)
 	// Output: false <nil>
+}
+
+func ExampleSetRecordTime() {
+	store := openInMemory()
+	defer store.Close()
+
+	seen, err := state.NewValue(store, "seen", codec.String, codec.Bool, state.TTL{After: time.Minute, EventTime: true})
+	check(err)
+	for _, at := range []int64{0, 30_000, 500_000, 501_000} {
+		check(state.AdvanceWatermark(store, at-5000)) // records are at most five seconds out of order
+		state.SetRecordTime(store, at)
+		_, repeat, err := seen.Get("order-1")
+		check(err)
+		check(seen.Set("order-1", true))
+		fmt.Println(at, repeat)
+	}
+	// Output:
+	// 0 false
+	// 30000 true
+	// 500000 false
+	// 501000 true
+}
+
+func ExampleBetweenTimers() {
+	store := openInMemory()
+	defer store.Close()
+	ctx, shutDown := context.WithCancel(context.Background())
+	defer shutDown()
+
+	state.BetweenTimers(store, func() (err error) {
+		select {
+		case <-store.Due():
+			_, err = store.RunDue()
+		default:
+		}
+		return cmp.Or(err, ctx.Err())
+	})
+	timers, err := state.NewEventTimers(store, "timers", codec.String)
+	check(err)
+	check(timers.Set("first", 1))
+	check(timers.Set("second", 2))
+	fmt.Println(timers.Advance(10, func(key string, _ int64) error {
+		fmt.Println(key)
+		shutDown()
+		return nil
+	}))
+	fmt.Println(state.ResumeTime(store))
+	// Output:
+	// first
+	// state "timers": context canceled
+	// 10 true
 }
 
 func ExampleCell() {
