@@ -105,7 +105,7 @@ func parse(args []string, stderr io.Writer) (c config, err error) {
 	flags.StringVar(&c.svg, "svg", "", "also draw the throughputs to this `file`")
 	flags.StringVar(&c.profiles, "cpuprofile", "", "write CPU profiles of each timed part and restore, except Flink's, to this `directory`")
 	flags.DurationVar(&c.warmUp, "warmup", trial.WarmUp, "time between the load and the timed part; not with flink")
-	flags.Int64Var(&c.keys, "keys", 0, "number of keys, in place of each workload's own; not with flink")
+	flags.Int64Var(&c.keys, "keys", 0, "number of keys, in place of each workload's own; a job's windows grow with them")
 	flags.BoolVar(&c.stall, "flink-stall", false, "only count Flink's materializations before and after a native savepoint")
 	if err := flags.Parse(args); err != nil {
 		return c, err
@@ -149,8 +149,8 @@ func (c *config) chooseBackends(list string, stderr io.Writer) error {
 			return fmt.Errorf("unknown backend %q; choose from %s", backend, strings.Join(all, ", "))
 		case backend == flink && c.flinkLib == "":
 			return errors.New("to run Flink, set FLINK_LIB to the folder that holds flink-dist-*.jar")
-		case backend == flink && (c.keys != 0 || c.warmUp != trial.WarmUp):
-			return errors.New("-keys and -warmup do not apply to Flink; add -backends cairn,pebble")
+		case backend == flink && c.warmUp != trial.WarmUp:
+			return errors.New("-warmup does not apply to Flink; add -backends cairn,pebble")
 		}
 	}
 	return nil

@@ -81,6 +81,7 @@ var (
 	checkpointMax = metric{"checkpoint max ms", func(r trial.Result) float64 { return r.CheckpointMaxMs }}
 	restoreTime   = metric{"restore ms", func(r trial.Result) float64 { return r.RestoreMs }}
 	pauseP99      = metric{"pause p99 µs", func(r trial.Result) float64 { return r.PauseP99Us }}
+	longestWrite  = metric{"longest write ms", func(r trial.Result) float64 { return r.LongestWriteMs }}
 	peakRSS       = metric{"peak RSS MiB", func(r trial.Result) float64 { return float64(r.PeakRSSBytes) / (1 << 20) }}
 )
 

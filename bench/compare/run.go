@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -43,7 +42,9 @@ func plan(c config, round int) (turns []turn) {
 			case flink:
 				add(baseline(w.Name), trial.FlinkChangelog)
 			default:
-				add(baseline(w.Name), backend)
+				if w.Shape != workload.Jobs {
+					add(baseline(w.Name), backend)
+				}
 			}
 		}
 		if w.Name == workload.Count.Name && slices.Contains(c.backends, flink) {
@@ -62,6 +63,15 @@ func baseline(name string) string {
 		return workload.Count.Name
 	}
 	return strings.TrimSuffix(name, workload.PrefetchSuffix)
+}
+
+// find returns a workload over so many keys, or over its own number if that is 0.
+func find(name string, keys int64) (workload.Workload, error) {
+	w, err := workload.Find(name)
+	if err == nil && keys > 0 {
+		w = w.WithKeys(keys)
+	}
+	return w, err
 }
 
 // comparison is what the turns share.
@@ -114,7 +124,7 @@ func runAll(ctx context.Context, config config, progress io.Writer, report func(
 
 func runStall(ctx context.Context, config config, stdout io.Writer) error {
 	return withComparison(ctx, config, func(c *comparison) error {
-		line, err := resultLine(c.peer.Command(ctx, c.scratch, "stall", "changelog", c.seconds))
+		line, err := resultLine(c.peer.Command(ctx, c.scratch, workload.Workload{Name: "stall", Keys: 10_000}, "changelog", c.seconds))
 		if err == nil {
 			_, err = fmt.Fprintf(stdout, "%s\n", line)
 		}
@@ -131,7 +141,11 @@ func (c *comparison) take(ctx context.Context, t turn, round int) (result trial.
 
 	var command *exec.Cmd
 	if backend, isFlink := strings.CutPrefix(t.backend, flink+"-"); isFlink {
-		command = c.peer.Command(ctx, dir, t.workload, backend, c.seconds)
+		w, err := find(t.workload, c.keys)
+		if err != nil {
+			return result, err
+		}
+		command = c.peer.Command(ctx, dir, w, backend, c.seconds)
 	} else if command, err = c.childCommand(ctx, t, round, dir); err != nil {
 		return result, err
 	}
@@ -205,7 +219,7 @@ func runChild(ctx context.Context, encoded string, stdout io.Writer) error {
 	if err := json.Unmarshal([]byte(encoded), &r); err != nil {
 		return fmt.Errorf("%s: %w", requestVariable, err)
 	}
-	w, err := workload.Find(r.Workload)
+	w, err := find(r.Workload, r.Keys)
 	if err != nil {
 		return err
 	}
@@ -213,7 +227,7 @@ func runChild(ctx context.Context, encoded string, stdout io.Writer) error {
 	if r.Backend == trial.Pebble {
 		run = trial.RunPebble
 	}
-	result, err := run(ctx, w.WithKeys(cmp.Or(r.Keys, w.Keys)), r.Settings)
+	result, err := run(ctx, w, r.Settings)
 	if err != nil {
 		return err
 	}

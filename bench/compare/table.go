@@ -26,7 +26,7 @@ func writeTables(w io.Writer, results []trial.Result) error {
 func writeRow(w io.Writer, cells ...string) { fmt.Fprintln(w, strings.Join(cells, "\t")) }
 
 func writeMedians(w io.Writer, all runs) {
-	others := []metric{checkpointP50, checkpointMax, restoreTime, pauseP99, peakRSS}
+	others := []metric{checkpointP50, checkpointMax, restoreTime, pauseP99, longestWrite, peakRSS}
 	heading := []string{"workload", "backend", "runs", throughput.name, "spread", "cairn's lead"}
 	for _, m := range others {
 		heading = append(heading, m.name)
@@ -74,8 +74,10 @@ func writeTargets(w io.Writer, all runs) {
 				add(met, name, t.metric.name, figure(ours), t.against, figure(theirs), times(ours/theirs), bound)
 			}
 		}
-		if pause := all.median(turn{name, trial.Cairn}, pauseP99); pause > 0 {
-			add(pause < pauseLimitMicros, name, pauseP99.name, figure(pause), "-", "-", "-", "< "+figure(pauseLimitMicros))
+		for _, l := range limits {
+			if ours := all.median(turn{name, trial.Cairn}, l.metric); ours > 0 {
+				add(ours < l.below, name, l.metric.name, figure(ours), "-", "-", "-", "< "+figure(l.below))
+			}
 		}
 	}
 	if len(rows) == 0 {

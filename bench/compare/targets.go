@@ -20,12 +20,17 @@ var speedUps = map[string]float64{
 	"count":     15,
 	"value-get": 8, "value-put": 8,
 	"map-put": 4, "map-scan": 4, "timers": 4,
-	"list-append": 3, "large-skewed": 3,
+	"list-append": 4, "large-skewed": 3,
 	"large-uniform": 1.2, "large-uniform-prefetch": 1.5,
+	"profile": 6, "sessions": 6, "window": 5, "dedupe": 4, "join": 4, "queue": 20,
+	"dedupe-x10": 2, "window-x10": 2, "join-x10": 2,
 }
 
-// pauseLimitMicros is what the 99th percentile of pauses must stay under.
-const pauseLimitMicros = 1000
+// limits are what Cairn's own figures must stay under, on every workload.
+var limits = []struct {
+	metric metric
+	below  float64
+}{{pauseP99, 1000}, {longestWrite, 100}, {peakRSS, trial.Memory >> 20 * 5 / 4}}
 
 func targetsOf(name string) []target {
 	if name == countPaced {
@@ -35,7 +40,9 @@ func targetsOf(name string) []target {
 	if name == workload.Count.Name {
 		targets = append(targets, target{throughput, trial.FlinkHeap, 1})
 	}
-	if w, _ := workload.Find(name); !w.ReadOnly && !w.Prefetch {
+	if w, _ := workload.Find(name); w.Shape == workload.Jobs || w.ReadOnly || w.Prefetch {
+		targets = append(targets, target{checkpointMax, trial.FlinkChangelog, 1})
+	} else {
 		targets = append(targets, target{checkpointP50, trial.FlinkChangelog, 1}, target{checkpointMax, trial.FlinkChangelog, 1.0 / 3})
 	}
 	if name == workload.Count.Name || name == workload.LargeUniform.Name {

@@ -29,6 +29,7 @@ public final class Peer {
 
     // The cluster runs in this JVM, so the operator reports through statics.
     static String workload;
+    static long keys, span, load;
     static volatile long ops, setupNanos, restoreNanos, nextMaterializationId;
     static volatile boolean loaded, restoring;
 
@@ -48,6 +49,9 @@ public final class Peer {
         workload = args[1];
         String backend = args[2];
         int seconds = Integer.parseInt(args[3]);
+        keys = Long.parseLong(args[4]);
+        span = Long.parseLong(args[5]);
+        load = Long.parseLong(args[6]);
         Configuration conf = configure(dir, backend);
         MiniClusterConfiguration setup = new MiniClusterConfiguration.Builder()
                 .setConfiguration(conf).setCommonBindAddress("127.0.0.1").withRandomPorts().build();
@@ -92,9 +96,12 @@ public final class Peer {
         env.setParallelism(1).setMaxParallelism(128);
         var ticks = env.fromSource(new NumberSequenceSource(0, Long.MAX_VALUE - 1),
                 WatermarkStrategy.noWatermarks(), "ticks").uid("ticks");
-        DataStreamUtils.reinterpretAsKeyedStream(ticks, tick -> 0L, Types.LONG)
-                .transform("work", Types.LONG, new Work()).uid("work")
-                .sinkTo(new DiscardingSink<>());
+        var work = Jobs.NAMES.contains(workload)
+                ? DataStreamUtils.reinterpretAsKeyedStream(ticks, tick -> "", Types.STRING)
+                        .transform("work", Types.LONG, new Jobs())
+                : DataStreamUtils.reinterpretAsKeyedStream(ticks, tick -> 0L, Types.LONG)
+                        .transform("work", Types.LONG, new Work());
+        work.uid("work").sinkTo(new DiscardingSink<>());
         return env.getStreamGraph().getJobGraph();
     }
 
@@ -166,7 +173,7 @@ public final class Peer {
         transient ListState<Long> list;
         transient MapState<Long, Long> map;
         transient InternalTimerService<VoidNamespace> timers;
-        long rng, keys, step, sink;
+        long rng, step, sink;
 
         @Override
         protected void setup(StreamTask<?, ?> task, StreamConfig config, Output<StreamRecord<Long>> out) {
@@ -182,12 +189,6 @@ public final class Peer {
             list = getPartitionedState(new ListStateDescriptor<>("list", Long.class));
             map = getPartitionedState(new MapStateDescriptor<>("map", Long.class, Long.class));
             timers = getInternalTimerService("timers", VoidNamespaceSerializer.INSTANCE, this);
-            keys = switch (workload) {
-                case "large-uniform", "large-skewed" -> 10_000_000;
-                case "map-put", "map-scan" -> 50_000;
-                case "stall" -> 10_000;
-                default -> 500_000;
-            };
             loaded = restoring;
         }
 

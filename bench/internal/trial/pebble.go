@@ -12,7 +12,7 @@ import (
 	"github.com/cairn-state/cairn/bench/internal/workload"
 )
 
-// RunPebble measures a workload on Pebble alone, and checks its final state.
+// RunPebble measures a workload other than a job on Pebble alone, and checks its final state.
 // It pays for no durability: there is no write-ahead log and no checkpoint.
 func RunPebble(ctx context.Context, w workload.Workload, settings Settings) (result Result, err error) {
 	options := &pebble.Options{
@@ -152,7 +152,7 @@ func (s *pebbleState) Digest() (d workload.Digest, err error) {
 			index++
 		case workload.Maps:
 			d.Add(first, decode(key[8:]), decode(value))
-		case workload.Timers:
+		default:
 			d.Add(decode(key[8:]), first, 0)
 		}
 		return nil

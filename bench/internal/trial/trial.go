@@ -55,6 +55,8 @@ type Result struct {
 
 	// PauseP99Us is of the calls that took a cut. With under 100 cuts it is the longest.
 	PauseP99Us float64 `json:"pause_p99_us,omitzero"`
+	// LongestWriteMs is the slowest hundred operations or timers in a row, which bounds the wait of any one write.
+	LongestWriteMs float64 `json:"longest_write_ms,omitzero"`
 	// PeakRSSBytes is the whole process's, up to the end of the timed part.
 	PeakRSSBytes int64 `json:"peak_rss_bytes,omitzero"`
 	// AllocsPerOp and AllocBytesPerOp include those of background work.
@@ -87,7 +89,7 @@ func (l *Loop) Step(ctx context.Context) error {
 	return l.Tick()
 }
 
-// Load writes every key.
+// Load takes the steps that come before the first operation.
 func (l *Loop) Load(ctx context.Context) error {
 	for !l.Loaded() {
 		if err := l.Step(ctx); err != nil {
@@ -146,6 +148,7 @@ func (l *Loop) measure(ctx context.Context, s Settings, result *Result) (timed w
 	}
 	var before, after runtime.MemStats
 	first := l.Steps
+	l.LongestLap = 0
 	err = profile(s.Profile, ".pprof", func() error {
 		runtime.ReadMemStats(&before)
 		timed.start = time.Now()
@@ -158,6 +161,7 @@ func (l *Loop) measure(ctx context.Context, s Settings, result *Result) (timed w
 	result.OpsPerSecond = ops / timed.end.Sub(timed.start).Seconds()
 	result.AllocsPerOp = float64(after.Mallocs-before.Mallocs) / ops
 	result.AllocBytesPerOp = float64(after.TotalAlloc-before.TotalAlloc) / ops
+	result.LongestWriteMs = Millis(l.LongestLap)
 	result.PacedOpsPerSecond, result.PeakRSSBytes = s.Rate, PeakRSS()
 	return timed, err
 }

@@ -27,7 +27,7 @@ func TestEveryWorkloadRunsAndPassesItsCheck(t *testing.T) {
 	backends := map[string]func(context.Context, workload.Workload, Settings) (Result, error){Cairn: RunCairn, Pebble: RunPebble}
 	for backend, run := range backends {
 		for _, w := range workload.All() {
-			if w.Prefetch && backend == Pebble {
+			if (w.Prefetch || w.Shape == workload.Jobs) && backend == Pebble {
 				continue
 			}
 			t.Run(backend+"/"+w.Name, func(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/bench/internal/workload"
@@ -14,6 +13,7 @@ import (
 
 // typedState is a workload.State on Cairn's public API. Like the peer, it declares every shape.
 type typedState struct {
+	typedJobs
 	values *state.Value[int64, int64]
 	blobs  *state.Value[int64, []byte]
 	lists  *state.List[int64, int64]
@@ -29,11 +29,11 @@ func declare(store *cairn.Store) (*typedState, error) {
 	s.lists, errs[2] = state.NewList(store, "list", codec.Int64, codec.Int64)
 	s.maps, errs[3] = state.NewMap(store, "map", codec.Int64, codec.Int64, codec.Int64)
 	s.timers, errs[4] = state.NewEventTimers(store, "timers", codec.Int64)
-	return &s, errors.Join(errs[:]...)
+	return &s, errors.Join(append(errs[:], s.typedJobs.declare(store))...)
 }
 
-func errMissing(key int64) error {
-	return fmt.Errorf("%w: key %d is missing", workload.ErrWrongState, key)
+func errMissing[K any](key K) error {
+	return fmt.Errorf("%w: key %v is missing", workload.ErrWrongState, key)
 }
 
 func (s *typedState) Get(key int64) (int64, error) {
@@ -90,6 +90,8 @@ func (s *typedState) firstRead(shape workload.Shape) (err error) {
 		_, err = s.SumFields(0)
 	case workload.Timers:
 		_, _, err = s.timers.Next()
+	case workload.Jobs:
+		_, _, err = s.deadlines.Next()
 	}
 	return err
 }
@@ -107,7 +109,7 @@ func (s *typedState) Digest() (d workload.Digest, _ error) {
 		}
 		d.AddBlob(entry.Key, entry.Value)
 	}
-	err := errors.Join(s.digestLists(&d), s.digestMaps(&d), s.timers.Advance(math.MaxInt64, func(key, at int64) error {
+	err := errors.Join(s.addTo(&d), s.digestLists(&d), s.digestMaps(&d), s.timers.Advance(state.EndOfInput, func(key, at int64) error {
 		d.Add(key, at, 0)
 		return nil
 	}))

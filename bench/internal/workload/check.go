@@ -57,6 +57,7 @@ func Check(w Workload, done Progress, state State) error {
 
 // model is the State that is right by inspection. It never fails.
 type model struct {
+	jobModel
 	// slots holds the values, the blobs' fingerprints or the maps' fields, width for each key.
 	slots []int64
 	width int64
@@ -71,6 +72,8 @@ type timer struct{ key, at int64 }
 
 func newModel(w Workload) *model {
 	switch w.Shape {
+	case Jobs:
+		return &model{jobModel: newJobModel()}
 	case Lists:
 		return &model{lengths: make([]int64, w.Keys)}
 	case Timers:
@@ -120,6 +123,7 @@ func (m *model) FireTimers(to int64) (sum int64, _ error) {
 
 func (m *model) Digest() (Digest, error) {
 	digest := m.elements
+	m.addTo(&digest)
 	for i, value := range m.slots {
 		digest.Add(int64(i)/m.width, int64(i)%m.width, value)
 	}

@@ -3,6 +3,7 @@ package workload
 import (
 	"encoding/binary"
 	"math"
+	"time"
 )
 
 // Progress is how far a runner has come.
@@ -13,25 +14,44 @@ type Progress struct {
 	ReadSum int64
 }
 
-// Runner applies a workload to a state. It allocates nothing itself.
+// Runner applies a workload to a state. It allocates nothing itself but the strings of a job.
 type Runner struct {
 	Progress
+	// LongestLap is the most time that OpsPerTick operations or timers in a row have taken.
+	// No single write has waited longer.
+	LongestLap time.Duration
+
+	lapStart time.Time
 	workload Workload
 	state    State
+	jobs     JobState
 	random   splitMix
 	blob     [BlobSize]byte
 	ahead    [OpsPerTick]int64
 }
 
 // NewRunner returns a runner at the start of the load.
-func NewRunner(w Workload, state State) *Runner { return &Runner{workload: w, state: state} }
+func NewRunner(w Workload, state State) *Runner {
+	jobs, _ := state.(JobState)
+	return &Runner{workload: w, state: state, jobs: jobs}
+}
 
-// Loaded reports whether every key has been written.
-func (r *Runner) Loaded() bool { return r.Steps >= r.workload.Keys }
+func (r *Runner) lap() {
+	now := time.Now()
+	r.LongestLap, r.lapStart = max(r.LongestLap, now.Sub(r.lapStart)), now
+}
+
+// Loaded reports whether the load is over.
+func (r *Runner) Loaded() bool { return r.Steps >= r.workload.Load() }
 
 // Tick takes OpsPerTick steps: first those of the load, and from then on operations.
 func (r *Runner) Tick() error {
+	r.lapStart = time.Now()
+	defer r.lap()
 	w := &r.workload
+	if w.Shape == Jobs {
+		return r.tickJob()
+	}
 	if w.Prefetch && r.Loaded() {
 		if err := r.state.Prefetch(r.keysAhead()); err != nil {
 			return err
@@ -39,7 +59,7 @@ func (r *Runner) Tick() error {
 	}
 	for range OpsPerTick {
 		var err error
-		if r.Loaded() {
+		if r.Steps >= w.Keys {
 			random := r.random.next()
 			err = w.operate(r, w.key(random), int64(random))
 		} else {

@@ -1,9 +1,10 @@
 // Package workload defines the benchmark's workloads once, for any backend, and
-// checks a backend's state against them. It mirrors Peer.java operation for
-// operation: change both or neither.
+// checks a backend's state against them. It mirrors Peer.java and Jobs.java
+// operation for operation: change both sides or neither.
 package workload
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,14 +29,17 @@ const (
 	Lists
 	Maps
 	Timers
+	// Jobs have string keys, and state that is created and deleted.
+	Jobs
 )
 
 // Workload is a set of keys, and an operation to repeat on them.
 type Workload struct {
 	Name  string
 	Shape Shape
-	// Keys are all loaded before the first operation.
-	Keys int64
+	Keys  int64
+	// Span is the number of records in a job's window, gap or retention.
+	Span int64
 	// ReadOnly says that nothing is written after the load.
 	ReadOnly bool
 	// Prefetch announces the keys of each tick before it.
@@ -43,7 +47,13 @@ type Workload struct {
 
 	skewed  bool
 	operate func(r *Runner, key, random int64) error
+	job     job
+	load    int64
 }
+
+// Load returns the steps before the first operation: one for each key, or the
+// records that bring a job to a steady state.
+func (w *Workload) Load() int64 { return cmp.Or(w.load, w.Keys) }
 
 // The workloads that other benchmarks build on.
 var (
@@ -55,12 +65,12 @@ var (
 // PrefetchSuffix ends the name of the variant of a workload that prefetches.
 const PrefetchSuffix = "-prefetch"
 
-// All returns the nine workloads of the peer, and then large-uniform with prefetch.
+// All returns the workloads on integer keys, and then the jobs.
 func All() []Workload {
 	prefetched := LargeUniform
 	prefetched.Name += PrefetchSuffix
 	prefetched.Prefetch = true
-	return []Workload{
+	return append([]Workload{
 		Count,
 		{Name: "value-get", Shape: Values, Keys: 500_000, ReadOnly: true, operate: (*Runner).get},
 		{Name: "value-put", Shape: Values, Keys: 500_000, operate: (*Runner).put},
@@ -71,7 +81,7 @@ func All() []Workload {
 		{Name: "large-skewed", Shape: Blobs, Keys: 10_000_000, skewed: true, operate: (*Runner).replaceBlob},
 		LargeUniform,
 		prefetched,
-	}
+	}, jobs()...)
 }
 
 // Names returns the names of All.
@@ -91,14 +101,15 @@ func Find(name string) (Workload, error) {
 	return All()[i], nil
 }
 
-// WithKeys returns the workload over another number of keys.
+// WithKeys returns the workload over another number of keys, each with as much state as before.
 func (w Workload) WithKeys(keys int64) Workload {
-	w.Keys = keys
+	w.Keys, w.Span, w.load = keys, max(1, w.Span*keys/w.Keys), w.load*keys/w.Keys
 	return w
 }
 
 // State is what a backend offers. A workload calls only the methods of its
 // shape. It reads no key that it has not loaded, so an absent one is an error.
+// To run the jobs, it must be a JobState too.
 type State interface {
 	Get(key int64) (int64, error)
 	Put(key, value int64) error

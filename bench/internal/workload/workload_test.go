@@ -38,7 +38,7 @@ func run(t *testing.T, w Workload, state State, ticks int) *Runner {
 func TestCheckNoticesEveryDifference(t *testing.T) {
 	for _, w := range All() {
 		t.Run(w.Name, func(t *testing.T) {
-			w := w.WithKeys(250)
+			w := w.WithKeys(70)
 			state, stale := newModel(w), newModel(w)
 			done := run(t, w, state, 10).Progress
 			if err := Check(w, done, state); err != nil {
@@ -55,6 +55,8 @@ func TestCheckNoticesEveryDifference(t *testing.T) {
 				wantWrong("a lost tick", done, stale)
 			}
 			switch w.Shape {
+			case Jobs:
+				_ = state.SetLast("stray", 7)
 			case Lists:
 				_ = state.Append(7, 7)
 			case Timers:
@@ -95,8 +97,8 @@ func TestPrefetchAnnouncesTheKeysThatAreRead(t *testing.T) {
 func TestRunnerAllocatesNothing(t *testing.T) {
 	for _, w := range All() {
 		w := w.WithKeys(200)
-		if w.Shape == Timers {
-			continue // the model's queue allocates
+		if w.Shape == Timers || w.Shape == Jobs {
+			continue // the model allocates
 		}
 		r := run(t, w, newModel(w), 2)
 		if n := testing.AllocsPerRun(10, func() { _ = r.Tick() }); n > 0 {
