@@ -54,8 +54,8 @@ type Config struct {
 	WriteTimeout time.Duration
 	// Logger is told of failed uploads and faults. The default discards them.
 	Logger *slog.Logger
-	// OnSeal, if set, is called on the owner's goroutine after a segment is sealed,
-	// with no lock held. It must not block.
+	// OnSeal, if set, is called on any goroutine after a segment with new changes
+	// is sealed. It must not block, or call the backend.
 	OnSeal func()
 }
 
@@ -71,18 +71,19 @@ type Backend struct {
 	waits     context.Context
 	interrupt context.CancelCauseFunc
 
-	// These belong to the owner.
+	// tableMu guards the fields up to scratch. The owner holds it during a call, but not while
+	// waiting. Others take it rarely and briefly: to capture, or to give memory back. It comes before mu.
+	tableMu sync.Mutex
 	table   *table.Table
 	open    segment.Buffer
 	readers []statebackend.Reader
-	// grown is what the open segment's changes have added to the table.
-	grown  int
-	limits limits
+	// feeding counts the batches and surveys whose end the table has not learnt of.
+	feeding int
+	limits  limits
 	// credit is how many bytes may pass before the next round of upkeep.
 	credit int
 	// unchecked is set when a read took the round, and left sealing and waiting to the next write.
 	unchecked bool
-	pacing    pacing
 	counts    counts
 	replaying bool
 	// downloaded is the memory set aside for inherited segments while replaying.
@@ -93,6 +94,8 @@ type Backend struct {
 	refusal atomic.Pointer[error]
 	// progress wakes a waiting write.
 	wakeFeeder, progress mailbox.Signal
+	// oversized tells the feeder that the table no longer fits the share.
+	oversized mailbox.Signal
 
 	mu struct {
 		sync.Mutex
@@ -123,12 +126,13 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 		readers:    []statebackend.Reader{config.Delegate.NewReader()},
 		wakeFeeder: mailbox.NewSignal(),
 		progress:   mailbox.NewSignal(),
+		oversized:  mailbox.NewSignal(),
 	}
 	b.ctx, b.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	b.waits, b.interrupt = context.WithCancelCause(b.ctx)
 	b.mu.log = newHistory(parts)
-	b.mu.feed.applied, b.mu.feed.sealed = segment.FirstStamp, segment.FirstStamp
 	config.Budget.Join()
+	b.table = table.New(&b.open, config.Groups)
 	b.workers.Go(b.feed)
 	if err := b.replay(ctx, parts); err != nil {
 		return nil, errors.Join(fmt.Errorf("replay changelog: %w", err), b.Close())
@@ -194,7 +198,6 @@ func (b *Backend) fail(cause error) error {
 		b.config.Logger.Error("the store is broken and must be reopened", "error", cause)
 	}
 	b.progress.Raise()
-	b.wakeFeeder.Raise()
 	return err
 }
 
@@ -216,10 +219,12 @@ func (b *Backend) Close() error {
 		return nil
 	}
 	closed := statebackend.ErrClosed
+	b.tableMu.Lock()
 	b.mu.Lock()
 	b.refusal.Store(&closed)
 	b.mu.log.endCuts(func(*Cut) (bool, error) { return true, closed })
 	b.mu.Unlock()
+	b.tableMu.Unlock()
 	b.cancel()
 	b.workers.Wait()
 
@@ -227,9 +232,7 @@ func (b *Backend) Close() error {
 	for _, reader := range b.readers {
 		errs = append(errs, reader.Close())
 	}
-	if b.table != nil {
-		b.table.Free()
-	}
+	b.table.Free()
 	b.open.Free()
 	b.counts.ownerBytes = 0
 	b.mu.Lock()

@@ -35,18 +35,16 @@ type Cut struct {
 // Cut seals the open segment and fixes the base and the log that hold the state
 // as it is now. It does not wait for I/O. Only the owner may call it.
 func (b *Backend) Cut() (*Cut, error) {
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
 	if err := b.usable(); err != nil {
 		return nil, err
 	}
 	if b.config.Objects == nil {
 		return nil, errors.New("a backend that keeps no log cannot be cut")
 	}
-	idle := b.open.Size() == 0
 	start := b.detach()
-	if b.review(); idle && b.table.Size() > b.limits.share*3/4 {
-		b.credit = 0 // an idle store has no other occasion to follow a shrinking budget
-		b.upkeep()
-	}
+	b.observe()
 	b.mu.Lock()
 	cut := b.mu.log.cut()
 	b.mu.Unlock()

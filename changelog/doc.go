@@ -3,19 +3,21 @@
 // logs each change in a segment.
 //
 //	Put, Delete ──► table ──► open segment ──seal──► upload ──► Cut
-//	                  ▲                        │
-//	Get, ScanRow ─────┴─── delegate ◄──feed────┘
+//	                 ▲ │
+//	                 │ └─feed─┐
+//	Get, ScanRow ────┴──── delegate
 //	                           └──► Capture ──► (a base is stored) ──► Adopt
 //
 // A segment holds the last change of each key, and is sealed at a [Cut] or when
-// it has grown large. It is uploaded at once. The delegate is fed lazily, with
-// many segments merged into one sorted batch: when memory runs short, or for a
-// [Capture]. [Backend.Adopt] then replaces the log so far with the stored capture.
+// it has grown large. It is uploaded at once. The delegate is fed from the table,
+// in sorted batches of a few key groups, and only when memory runs short or for a
+// [Capture]; so it never sees what is short-lived. [Backend.Adopt] replaces the log so far with the stored capture.
 //
 // One goroutine, the owner, reads, writes, cuts and closes. Any goroutine may
 // capture, adopt, wait and ask for statistics.
 //
-// Writes are slowed as they near the limit of the budget while the delegate is busy.
+// When another store joins the budget, the backend shrinks to its new share by itself.
+// Writes are slowed as they near the limit of that share.
 // A write waits when uploads or the delegate fall behind by more than the budget
 // allows. If it waits too long, or if the delegate fails, the backend is broken:
 // it refuses every further call, and must be reopened from its last checkpoint.

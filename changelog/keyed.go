@@ -56,6 +56,8 @@ func (b *Backend) Get(key []byte) (value []byte, found bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
 	b.beforeRead()
 	value, found, known := b.table.Get(key, rowSize)
 	if known {
@@ -72,8 +74,10 @@ func (b *Backend) Get(key []byte) (value []byte, found bool, err error) {
 
 // fill caches what the delegate said, unless that would push out too much else.
 func (b *Backend) fill(key []byte, rowSize int, value []byte, found bool) {
-	if size := len(key) + len(value); size <= b.limits.largestCached {
-		b.credit -= size + entryOverhead + max(0, b.table.Fill(key, rowSize, value, found))
+	if len(key)+len(value) <= b.limits.share/16 {
+		before := b.table.Size()
+		b.table.Fill(key, rowSize, value, found)
+		b.credit -= max(0, b.table.Size()-before)
 	}
 }
 
@@ -95,10 +99,12 @@ func (b *Backend) write(key, value []byte, deleted bool) error {
 }
 
 func (b *Backend) change(ctx context.Context, key []byte, rowSize int, value []byte, deleted bool) error {
-	grown := b.table.Write(key, rowSize, value, deleted)
-	b.grown += grown
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	before := b.table.Size() + b.open.Size()
+	b.table.Write(key, rowSize, value, deleted)
 	b.counts.writes++
-	if b.credit -= len(key) + len(value) + entryOverhead + max(0, grown); b.credit < 0 || b.unchecked {
+	if b.credit -= callCost + max(0, b.table.Size()+b.open.Size()-before); b.credit < 0 || b.unchecked {
 		return b.afterWrites(ctx)
 	}
 	return nil

@@ -33,8 +33,10 @@ func (f *fixture) take(row []byte, reverse bool, limit int) int {
 
 // evict pushes all that is clean out of a tiny table, and feeds the delegate nothing.
 func (f *fixture) evict() {
-	for n := range 5000 {
-		f.expect(keyOf(others, n), missing)
+	for range 4 {
+		for n := range 500 {
+			f.expect(keyOf(others, n), "filler")
+		}
 	}
 }
 
@@ -48,6 +50,9 @@ func (f *fixture) steps(work func()) int {
 func TestDeletedKeyIsAbsentAtEveryStage(t *testing.T) {
 	for _, key := range [][]byte{keyOf(values, 1), memberOf(keyOf(rows, 1), 1), memberOf(keyOf(queues, 1), 1)} {
 		f := setup{budget: tinyBudget}.open(t)
+		for n := range 500 {
+			f.put(keyOf(others, n), "filler")
+		}
 		f.put(key, "old")
 		f = f.cold()
 		f.expect(key, "old")

@@ -2,6 +2,8 @@ package changelog
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math"
 	"time"
 
@@ -9,98 +11,104 @@ import (
 	"github.com/cairn-state/cairn/internal/format/segment"
 )
 
+// ErrBackPressure is wrapped by the error of a write that waited past
+// Config.WriteTimeout for uploads or for the delegate.
+var ErrBackPressure = errors.New("background work fell too far behind the writes")
+
 const (
-	// entryOverhead estimates what a key costs in the table beyond its bytes.
-	entryOverhead = 40
-	// readCost is the credit that a read uses, so that upkeep goes on without writes.
-	readCost = 16
+	// callCost is the credit that any call uses, so that upkeep goes on while nothing grows.
+	callCost = 16
+	// effortPerByte is how much of the table a round of upkeep may look at, for each byte of credit.
+	effortPerByte = 16
+	// trimStep is the effort of one round for a goroutine that has nothing else to do.
+	trimStep = 4 << 20
 	minShare = 16 << 10
+	// longestPause is how long a write waits just before it would block.
+	longestPause = 40 * time.Millisecond
 )
 
-// limits divides a backend's share of the budget. The table and the log (the open
-// segment, and sealed ones that are not yet both stored and applied) draw on the
-// same share, and either may use most of what the other leaves.
+// limits divides a backend's share of the budget between the table and the log:
+// the open segment, and the sealed ones that are not yet stored.
+//
+// The table is trimmed so that both take seven eighths of the share. Its changes are fed
+// to the delegate when they take over half of it. If they are fed too slowly to be
+// evicted, writes pause in the last sixteenth of the share, and block beyond it.
 type limits struct {
 	share int
-	// logFloor is the part that the table must leave to the log.
-	logFloor int
 	// A segment is sealed at smallSegment, so that little is left to upload at a cut.
 	// One that is absorbing rewrites may grow to largeSegment.
 	smallSegment, largeSegment int
 	// round is the credit between two rounds of upkeep.
-	round         int
-	largestCached int
-	// rowHead is how much of the start of a row a scan may bring into the table.
-	rowHead int
+	round int
 }
 
 func limitsFor(budget int64) limits {
 	share := int(min(max(budget, minShare), table.MaxSize, math.MaxInt/8))
 	return limits{
-		share:         share,
-		logFloor:      share / 3,
-		smallSegment:  min(share/16, 4<<20),
-		largeSegment:  min(share/6, segment.MaxSize/2),
-		round:         min(share/64, 64<<10),
-		largestCached: share / 16,
-		rowHead:       min(share/64, 64<<10),
+		share:        share,
+		smallSegment: min(share/16, 4<<20),
+		largeSegment: min(share/6, segment.MaxSize/2),
+		round:        min(share/64, 64<<10),
 	}
 }
 
-// load is a reading of what the log costs.
-type load struct {
-	// held is the memory of the open and the sealed segments.
-	held int
-	// unfed is the size of the sealed segments that the delegate lacks, and pinned
-	// an upper bound on what their keys hold in the table.
-	unfed, pinned int
-	unfedSegments int
-	// feedingSince is when the feeder began its present step, or zero if it is idle.
-	feedingSince time.Time
-}
+// table returns the table's limit, beside a log of the given size.
+func (l limits) table(log int) int { return l.share/8*7 - min(max(log, l.share/16), l.share/2) }
 
-// observe exchanges news with the background, and follows the budget.
-func (b *Backend) observe() load {
+// observe exchanges news with the background, follows the budget, and returns the memory of the log.
+func (b *Backend) observe() (log int) {
 	b.limits = limitsFor(b.config.Budget.Changelog() - b.downloaded)
-	b.counts.steps, b.counts.ownerBytes = b.table.Steps, b.table.Size()+b.open.Size()
+	b.table.SetBudget(b.limits.share)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.mu.published = b.counts
-	b.table.SetApplied(b.mu.feed.applied)
-	feed := &b.mu.feed
-	return load{held: b.mu.heldBytes + b.open.Size(), unfed: feed.bytes, pinned: feed.pinned, unfedSegments: len(feed.segments), feedingSince: feed.busySince}
-}
-
-// upkeep evicts from the table in proportion to the credit spent, and renews the credit.
-func (b *Backend) upkeep() load {
-	const effortPerByte = 16
-	spent := b.limits.round - b.credit
-	now := b.review()
-	// The slack spares the table when the log briefly overshoots: a write then waits instead.
-	share, slack := b.limits.share, b.limits.share/8
-	b.table.Trim(share-max(b.limits.logFloor, min(now.held, share)-slack), effortPerByte*spent)
-	b.credit = b.limits.round
-	return now
-}
-
-// review is observe, and starts the feeder early enough that writes need not wait for it.
-func (b *Backend) review() load {
-	now := b.observe()
-	if now.unfed > b.logLimit()/2 || now.unfedSegments > maxUnfed || b.pinRoom(now, b.limits.share/4, b.limits.share/2) < 0 {
-		b.requestFeed()
+	for _, step := range b.mu.feed.done {
+		if b.feeding--; step.batch != nil {
+			b.table.Applied(step.batch)
+		} else {
+			b.table.Surveyed(step.survey)
+		}
 	}
-	return now
+	b.mu.feed.done = nil
+	b.publish()
+	return b.mu.heldBytes + b.open.Size()
 }
 
-func (b *Backend) logLimit() int { return max(b.limits.logFloor, b.limits.share-b.table.Size()) }
+// publish needs both mutexes.
+func (b *Backend) publish() {
+	b.counts.steps, b.counts.ownerBytes = b.table.Steps, b.table.Size()+b.open.Size()
+	b.mu.published = b.counts
+}
 
-// pinRoom is negative if the table is larger than size, with perhaps more than limit that it cannot evict.
-func (b *Backend) pinRoom(now load, limit, size int) int {
-	return max(limit-now.pinned, size-b.table.Size())
+// review trims the table with some effort, and gives the feeder what it should have.
+// It returns by how much the memory is over the share, and whether more effort would help.
+func (b *Backend) review(effort int) (excess int, unfinished bool) {
+	log := b.observe()
+	limit := b.limits.table(log)
+	unfinished = b.table.Trim(limit, effort)
+	// With a second batch in hand the feeder need not wait for the owner. What is not
+	// dirty can be in the way too, if it shares its pages with what is.
+	dirty, stuck := b.table.Dirty(), b.table.Size() > limit+limit/16
+	if dirty > limit/16*9 && b.feeding < 2 || dirty > 0 && stuck && b.feeding == 0 {
+		b.seal()
+		b.enqueue(feedStep{batch: b.table.FreezeMost()})
+	} else if b.feeding == 0 {
+		if survey := b.table.NextSurvey(); survey != nil {
+			b.enqueue(feedStep{survey: survey})
+		}
+	}
+	return b.table.Size() + log - b.limits.share, unfinished
+}
+
+// upkeep is the owner's review, in proportion to the credit spent, which it renews.
+func (b *Backend) upkeep() (excess int) {
+	b.table.EndLoan()
+	excess, _ = b.review(effortPerByte * (b.limits.round - b.credit))
+	b.credit = b.limits.round
+	return excess
 }
 
 func (b *Backend) beforeRead() {
-	if b.credit -= readCost; b.credit < 0 {
+	if b.credit -= callCost; b.credit < 0 {
 		b.upkeep()
 		b.unchecked = true
 	}
@@ -112,20 +120,109 @@ func (b *Backend) afterWrites(ctx context.Context) error {
 	if b.segmentFull() {
 		b.seal()
 	}
-	now := b.upkeep()
-	if b.room(now) < 0 {
-		return b.stall(ctx)
+	if excess := b.upkeep(); excess > 0 {
+		return b.block(ctx)
+	} else if zone := b.limits.share / 16; excess > -zone {
+		// Many short waits let the owner take its cuts, where one long wait would not.
+		b.pause(time.Duration(float64(longestPause) * float64(zone+excess) / float64(zone)))
 	}
-	b.pace(now)
 	return nil
 }
 
 // segmentFull lets a segment grow past the usual size while its keys keep coming
 // back and all fit the table: sealing then would log them over and over.
 func (b *Backend) segmentFull() bool {
-	absorbing := b.replaying || b.open.Rewrites() > b.open.Records()/32 && b.table.Size() < b.limits.share/2
-	if absorbing {
+	if b.open.Rewrites() > b.open.Records()/32 && b.table.Size() < b.limits.share/2 {
 		return b.open.Size() >= b.limits.largeSegment
 	}
-	return b.open.Size() >= b.limits.smallSegment || b.grown >= b.limits.share/16
+	return b.open.Size() >= b.limits.smallSegment
+}
+
+// busy reports whether the background has work whose end frees memory, or whose end has not been observed.
+func (b *Backend) busy() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.feeding > 0 || b.mu.heldBytes > 0
+}
+
+// pause waits for the background, but no longer than the given time.
+func (b *Backend) pause(longest time.Duration) {
+	if b.busy() {
+		timer := time.NewTimer(min(longest, b.config.WriteTimeout))
+		defer timer.Stop()
+		b.counts.stalls++
+		b.await(b.ctx, timer.C)
+	}
+}
+
+// block waits until the memory is within the share, or nothing more can be freed.
+func (b *Backend) block(ctx context.Context) error {
+	timeout := time.NewTimer(b.config.WriteTimeout)
+	defer timeout.Stop()
+	if b.replaying {
+		timeout.Stop() // Open has its context instead
+	}
+	b.counts.stalls++
+	defer b.observe()
+	if b.open.Size() > b.limits.smallSegment {
+		b.seal() // or the wait could be for memory that only this goroutine can free
+	}
+	for {
+		excess, unfinished := b.review(max(trimStep, b.table.Size()/8))
+		if err := b.usable(); err != nil || excess <= 0 {
+			return err
+		}
+		if unfinished && b.feeding == 0 {
+			continue
+		}
+		if !b.busy() {
+			return nil
+		}
+		if b.await(ctx, timeout.C) {
+			continue
+		}
+		if ctx.Err() != nil {
+			return b.fail(context.Cause(ctx))
+		}
+		return b.fail(errors.Join(fmt.Errorf("a write waited %v: %w", b.config.WriteTimeout, ErrBackPressure), b.Stats().UploadErr))
+	}
+}
+
+// await lets go of the table until the background has made progress, and reports whether it has.
+func (b *Backend) await(ctx context.Context, timeout <-chan time.Time) (progressed bool) {
+	start := time.Now()
+	b.tableMu.Unlock()
+	select {
+	case <-b.progress:
+		progressed = true
+	case <-ctx.Done():
+	case <-timeout:
+	}
+	b.tableMu.Lock()
+	b.counts.stallTime += time.Since(start)
+	return progressed
+}
+
+// checkShare may be called from any goroutine.
+func (b *Backend) checkShare() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.mu.published.ownerBytes > limitsFor(b.config.Budget.Changelog()).share/8*7 {
+		b.oversized.Raise()
+	}
+}
+
+// shrink is the feeder's step towards a share that has become smaller, since the
+// owner may be idle. It reports whether another is needed.
+func (b *Backend) shrink() (more bool) {
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	if b.usable() != nil {
+		return false
+	}
+	if b.observe(); b.segmentFull() {
+		b.seal()
+	}
+	_, unfinished := b.review(trimStep)
+	return b.table.Size() > b.limits.table(b.observe()) && (unfinished || b.feeding > 0)
 }

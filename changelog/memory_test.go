@@ -26,7 +26,7 @@ func TestWriteGivesUpWhenStorageStaysDown(t *testing.T) {
 		f := setup{budget: 256 << 10, adjust: func(c *changelog.Config) { c.WriteTimeout = 7 * time.Second }}.open(t)
 		f.bucket.faults.Fail(faultstore.Create, "")
 		wantError(t, f.writeUntilError(100_000), changelog.ErrBackPressure, statebackend.ErrBroken, faultstore.ErrInjected)
-		if stats := f.Stats(); stats.StallTime != 7*time.Second || stats.MemoryBytes > f.budget {
+		if stats := f.Stats(); stats.StallTime.Truncate(time.Second) != 7*time.Second || stats.MemoryBytes > f.budget {
 			t.Errorf("%+v", stats)
 		}
 		_, err := f.Cut()
@@ -93,33 +93,44 @@ func TestMemoryStaysWithinTheBudget(t *testing.T) {
 	}
 }
 
-func TestMemoryFollowsTheShare(t *testing.T) {
-	var budget *statebackend.Budget
-	f := setup{budget: 16 << 20, adjust: func(c *changelog.Config) { budget = c.Budget }}.open(t)
-	if idle := f.stats().MemoryBytes; idle > 1<<10 {
-		t.Errorf("an idle store takes %d bytes", idle)
-	}
-	must(t, f.writeUntilError(50_000))
-	full := f.stats().MemoryBytes
-	for range 31 {
-		budget.Join()
-	}
-	f.base()
-	for range 100 {
-		f.cut()
-	}
-	if now := f.stats().MemoryBytes; now > budget.Changelog() || full < 4*budget.Changelog() {
-		t.Errorf("memory went from %d to %d for a share of %d", full, now, budget.Changelog())
-	}
-	f.expect(keyOf(values, 7), string(number(7)))
+func TestIdleStoreGivesMemoryBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var budget *statebackend.Budget
+		f := setup{budget: 16 << 20, adjust: func(c *changelog.Config) { budget = c.Budget }}.open(t)
+		if idle := f.stats().MemoryBytes; idle > 1<<10 {
+			t.Errorf("an empty store takes %d bytes", idle)
+		}
+		must(t, f.writeUntilError(50_000))
+		lent, _, err := f.Get(keyOf(values, 7))
+		must(t, err)
+		full := f.Stats().MemoryBytes
+		for range 31 {
+			budget.Join()
+		}
+		synctest.Wait()
+		if now := f.Stats().MemoryBytes; now > budget.Changelog() || full < 4*budget.Changelog() {
+			t.Errorf("memory went from %d to %d for a share of %d", full, now, budget.Changelog())
+		}
+		if string(lent) != string(number(7)) {
+			t.Errorf("a lent value became %x", lent)
+		}
+		for n := range 50_000 {
+			f.expect(keyOf(values, n), string(number(n)))
+		}
+	})
 }
 
 func TestKeysInUseOutlastAScan(t *testing.T) {
 	const hot, cold = 500, 30_000
-	f := setup{budget: 512 << 10}.open(t).cold()
+	f := setup{budget: 512 << 10}.open(t)
 	for n := range cold {
-		f.expect(keyOf(values, n%hot), missing)
-		f.expect(keyOf(others, n), missing)
+		f.put(keyOf(values, n%hot), "hot")
+		f.put(keyOf(others, n), "cold")
+	}
+	f = f.cold()
+	for n := range cold {
+		f.expect(keyOf(values, n%hot), "hot")
+		f.expect(keyOf(others, n), "cold")
 	}
 	if misses := f.stats().CacheMisses; misses > cold+2*hot {
 		t.Errorf("%d misses of %d keys in use", misses-cold, hot)

@@ -2,6 +2,7 @@ package changelog
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/format/segment"
@@ -16,7 +17,7 @@ const (
 	maxCopiedValue = 1 << 10
 )
 
-// mergeAhead is mergeUntilDone for a restore, which has cores to spare: the merge
+// mergeAhead merges segments until ctx ends. A restore has cores to spare, so the merge
 // runs on a goroutine of its own. Yield is called on the caller's.
 func mergeAhead(ctx context.Context, segments [][]segment.Block, order segment.Order, yield func(statebackend.Change) bool) (err error) {
 	filled, free := make(chan *chunk, chunksAhead), make(chan *chunk, chunksAhead)
@@ -27,10 +28,12 @@ func mergeAhead(ctx context.Context, segments [][]segment.Block, order segment.O
 	go func() {
 		defer close(filled)
 		c := new(chunk)
-		mergeErr = mergeUntilDone(ctx, segments, order, func(change statebackend.Change) bool {
+		mergeErr = new(segment.Merger).Merge(segments, order, func(change statebackend.Change) bool {
 			if c.add(change); len(c.changes) == chunkChanges || len(c.copies) >= chunkBytes {
 				filled <- c
-				c = <-free
+				if c = <-free; ctx.Err() != nil {
+					return false
+				}
 			}
 			return c != nil
 		})
@@ -42,7 +45,7 @@ func mergeAhead(ctx context.Context, segments [][]segment.Block, order segment.O
 		close(free)
 		for range filled { // The segments are not to be read after the return.
 		}
-		err = mergeErr
+		err = errors.Join(mergeErr, context.Cause(ctx))
 	}()
 	for c := range filled {
 		if slices.ContainsFunc(c.changes, func(change statebackend.Change) bool { return !yield(change) }) {

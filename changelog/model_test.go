@@ -295,7 +295,6 @@ func (m *model) materializeStep() {
 		m.settle()
 		return
 	}
-	m.cut()
 	m.pending, m.atCapture = m.capture(), m.want.clone()
 }
 

@@ -25,6 +25,8 @@ func (b *Backend) Prefetch(keys [][]byte) error {
 	if err := b.usable(); err != nil {
 		return err
 	}
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
 	b.beforeRead()
 	var fetches []fetch
 	var rows [][]byte
@@ -46,10 +48,12 @@ func (b *Backend) Prefetch(keys [][]byte) error {
 		return b.fail(err)
 	}
 	slices.SortFunc(rows, bytes.Compare)
-	for _, row := range rows {
-		if view := b.table.Row(row); !view.Complete && len(view.Frontier) == 0 && -b.credit < b.limits.share/4 {
+	allowance := b.limits.share / 4
+	for i := 0; i < len(rows) && allowance > 0; i++ {
+		if gap, done := b.table.Scan(rows[i], statebackend.Span{}, func(_, _ []byte) bool { return false }); !done {
 			b.counts.misses++
-			if _, err := b.extendRow(row, nil); err != nil {
+			size, err := b.load(rows[i], b.scratch.keep(gap), statebackend.Span{})
+			if allowance -= size; err != nil {
 				return err
 			}
 		}
@@ -59,7 +63,7 @@ func (b *Backend) Prefetch(keys [][]byte) error {
 
 func (b *Backend) fetchKeys(fetches []fetch) error {
 	slices.SortFunc(fetches, func(a, b fetch) int { return bytes.Compare(a.key, b.key) })
-	allowance, mine := b.limits.largestCached, fetches
+	allowance, mine := b.limits.share/16, fetches
 	var helper sync.WaitGroup
 	var helperErr error
 	if len(fetches) >= minParallelFetch {

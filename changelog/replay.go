@@ -9,7 +9,6 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn-state/cairn/changelog/internal/table"
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
@@ -19,6 +18,10 @@ import (
 
 const (
 	parallelDownloads = 8
+	// maxMerged bounds the segments in one merge, however small they are.
+	maxMerged = 1024
+	// entryOverhead estimates what a key costs in the table beyond its bytes.
+	entryOverhead = 40
 	// headSize is read first from each segment. It holds the index, unless there
 	// are very many key groups, and all of a small segment.
 	headSize = 8 << 10
@@ -32,7 +35,7 @@ type piece struct {
 	blocks []segment.Block
 }
 
-// replay sets up the table, and brings in the logs. If what they add up to fits the
+// replay brings in the logs. If what they add up to fits the
 // table they go there, which is quick and leaves it warm. Otherwise they stream to
 // the delegate.
 func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
@@ -49,17 +52,21 @@ func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
 	if size <= share*5/8 {
 		batchSize = size
 	}
-	b.table = table.New(&b.open, !slices.ContainsFunc(parts, func(p ref.Part) bool { return p.Base != nil }))
-	b.replaying, b.downloaded = true, min(size, 2*batchSize)
-	b.upkeep()
+	b.withTable(func() {
+		if slices.ContainsFunc(parts, func(p ref.Part) bool { return p.Base != nil }) {
+			b.table.DoubtDelegate()
+		}
+		b.replaying, b.downloaded = true, min(size, 2*batchSize)
+		b.upkeep()
+	})
 
 	var consume func(context.Context, [][]segment.Block) error
 	err := b.download(ctx, pieces, batchSize, func(ctx context.Context, segments [][]segment.Block) error {
 		if consume == nil {
 			consume = b.replayToTable
 			if float64(size)*expansion(segments) > float64(share/2) {
-				b.table.Free()
-				b.table, consume = table.New(&b.open, false), b.replayToDelegate
+				b.withTable(b.table.DoubtDelegate)
+				consume = b.replayToDelegate
 			}
 		}
 		return consume(ctx, segments)
@@ -67,10 +74,18 @@ func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
 	if err != nil {
 		return err
 	}
-	b.seal()
-	b.replaying, b.downloaded, b.counts = false, 0, counts{}
-	b.observe()
+	b.withTable(func() {
+		b.seal()
+		b.replaying, b.downloaded, b.counts = false, 0, counts{}
+		b.observe()
+	})
 	return nil
+}
+
+func (b *Backend) withTable(f func()) {
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	f()
 }
 
 // expansion estimates, from one key group, the bytes of table that a byte of the segments needs.
@@ -92,7 +107,15 @@ func expansion(segments [][]segment.Block) float64 {
 }
 
 func (b *Backend) replayToDelegate(ctx context.Context, segments [][]segment.Block) error {
-	return b.apply(ctx, segments, true)
+	var mergeErr error
+	batch := statebackend.Batch{Restoring: true, Changes: func(yield func(statebackend.Change) bool) {
+		mergeErr = mergeAhead(ctx, segments, segment.KeyOrder, yield)
+	}}
+	for _, block := range slices.Concat(segments...) {
+		batch.Bytes += len(block.Data)
+	}
+	err := b.config.Delegate.Apply(batch)
+	return errors.Join(mergeErr, err)
 }
 
 func (b *Backend) replayToTable(ctx context.Context, segments [][]segment.Block) error {
@@ -131,7 +154,7 @@ func (b *Backend) download(ctx context.Context, pieces []piece, batchSize int64,
 
 func batchLength(pieces []piece, size int64) int {
 	for i, p := range pieces {
-		if size -= p.object.Size; i > 0 && size < 0 || i == maxUnfed {
+		if size -= p.object.Size; i > 0 && size < 0 || i == maxMerged {
 			return i
 		}
 	}

@@ -5,32 +5,15 @@ import (
 	"io/fs"
 	"sync"
 
-	"go.uber.org/atomic"
-
-	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
 )
 
-const (
-	// segmentOverhead and blockOverhead estimate the bookkeeping of a sealed segment.
-	segmentOverhead = 512
-	blockOverhead   = 48
-)
+// segmentOverhead estimates the bookkeeping of a sealed segment.
+const segmentOverhead = 512
 
-// sealed is the content of a sealed segment, in memory until the feeder and the
-// upload have both let go of it.
+// sealed is the content of a sealed segment, in memory until its upload has ended.
 type sealed struct {
-	// end is above the stamps of its records.
-	end segment.Stamp
-	// pinned bounds the memory that its keys hold in the table.
-	pinned int
-	// replayed is set if its changes came from an inherited log.
-	replayed bool
-	// encoded is closed once data and blocks are set.
-	encoded chan struct{}
-	blocks  []segment.Block
-	holders atomic.Int32
-	// cost is its part of heldBytes, guarded by the backend's mutex.
+	// cost is its part of heldBytes.
 	cost int
 
 	// mu keeps a store that reads on after a failed upload away from freed memory.
@@ -53,66 +36,47 @@ func (b *Backend) seal() { b.detach()() }
 
 // detach puts the open segment in the log, and returns what starts the work on it.
 func (b *Backend) detach() (start func()) {
-	draft, grown := b.open.Seal(), b.grown
-	b.grown = 0
-	if draft.Records() == 0 {
+	draft := b.open.Seal()
+	if draft.Records() == 0 || b.replaying { // replayed changes are in the log already
 		return draft.Free
 	}
-	s := &sealed{
-		end:      b.open.Start(),
-		pinned:   draft.Size() + max(grown, draft.Records()*entryOverhead),
-		cost:     draft.Size() + segmentOverhead,
-		encoded:  make(chan struct{}),
-		replayed: b.replaying,
-	}
-	s.holders.Store(2)
-	var u *upload
 	b.mu.Lock()
-	b.mu.heldBytes += s.cost
-	b.mu.feed.push(s)
-	if !b.replaying { // replayed changes are in the log already
-		u = b.mu.log.append(int64(draft.Size()), b.config.Objects != nil)
-	}
+	u := b.mu.log.append(int64(draft.Size()), b.config.Objects != nil)
 	b.mu.Unlock()
-
+	if u == nil {
+		return draft.Free
+	}
+	s := &sealed{}
+	b.charge(s, draft.Size()+segmentOverhead)
 	return func() {
 		b.workers.Go(func() {
-			defer b.letGo(s)
-			b.encode(s, &draft)
-			if u != nil {
-				b.upload(u, s)
-			}
+			s.data, _ = draft.Encode(b.config.Groups)
+			b.workers.Go(draft.Free) // the upload need not wait for the system to take the pages back
+			b.charge(s, len(s.data)+segmentOverhead)
+			b.upload(u, s)
+			s.free()
+			b.charge(s, 0)
 		})
-		if u != nil && b.config.OnSeal != nil {
+		if b.config.OnSeal != nil {
 			b.config.OnSeal()
 		}
 	}
 }
 
-func (b *Backend) encode(s *sealed, draft *segment.Draft) {
-	s.data, s.blocks = draft.Encode(b.config.Groups)
-	b.workers.Go(draft.Free) // the upload need not wait for the system to take the pages back
-	cost := len(s.data) + len(s.blocks)*blockOverhead + segmentOverhead
+// charge changes what a segment costs.
+func (b *Backend) charge(s *sealed, cost int) {
 	b.mu.Lock()
 	b.mu.heldBytes += cost - s.cost
-	b.mu.feed.bytes += cost - s.cost
-	s.cost = cost
 	b.mu.Unlock()
-	close(s.encoded)
-	b.progress.Raise()
+	if cost < s.cost {
+		b.progress.Raise()
+	}
+	s.cost = cost
 }
 
-// letGo ends the feeder's or the upload's use of a segment.
-func (b *Backend) letGo(s *sealed) {
-	if s.holders.Dec() > 0 {
-		return
-	}
+func (s *sealed) free() {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	offheap.Sequential.Free(s.data)
-	s.data, s.blocks = nil, nil
-	s.mu.Unlock()
-	b.mu.Lock()
-	b.mu.heldBytes -= s.cost
-	b.mu.Unlock()
-	b.progress.Raise()
+	s.data = nil
 }

@@ -14,13 +14,26 @@ type Budget struct {
 	stores atomic.Int64
 	// shared has one *T for each type T that Shared was asked for.
 	shared sync.Map
+	// watchers has a *func() for each call of Watch.
+	watchers sync.Map
 }
 
 // NewBudget returns a budget of the given number of bytes.
 func NewBudget(bytes int64) *Budget { return &Budget{total: bytes} }
 
 // Join counts one more store, until Leave.
-func (b *Budget) Join() { b.stores.Inc() }
+func (b *Budget) Join() {
+	b.stores.Inc()
+	for watcher := range b.watchers.Range {
+		(*watcher.(*func()))()
+	}
+}
+
+// Watch has each Join call shrunk, which must not block, until stop is called.
+func (b *Budget) Watch(shrunk func()) (stop func()) {
+	b.watchers.Store(&shrunk, nil)
+	return func() { b.watchers.Delete(&shrunk) }
+}
 
 // Leave undoes one Join.
 func (b *Budget) Leave() { b.stores.Dec() }

@@ -102,3 +102,13 @@ func RowSize(key []byte) (int, bool) {
 	}
 	return len(key) - len(rest), ok && (shape == Row || shape == Point && len(rest) == 0)
 }
+
+// PrefixEnd changes the start of a key into the lowest key above all that begin with it.
+// There is one, since no key group starts with 0xFF.
+func PrefixEnd(prefix []byte) []byte {
+	for prefix[len(prefix)-1] == 0xFF {
+		prefix = prefix[:len(prefix)-1]
+	}
+	prefix[len(prefix)-1]++
+	return prefix
+}

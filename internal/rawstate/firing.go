@@ -141,16 +141,14 @@ func (q *Queue) enter(at, to int64) error {
 	return s.AdvanceWatermark(at)
 }
 
-// fireFront fires the first timer of a head.
+// fireFront fires the timer that first has just found.
 func (q *Queue) fireFront(index int, fire Fire) error {
-	h := &q.heads[index]
-	whole := append(statebackend.AppendHeader(q.firing, q.store.groups.Start+index, q.id), h.front()...)
+	whole := append(q.firing, q.front...)
 	if err := q.store.keyed.Delete(whole); err != nil {
 		return err
 	}
 	q.firing, q.changesAtFiring = whole, q.store.changes()
-	h.removeAt(h.first)
-	q.rank(index)
+	q.earliest.set(index, q.runnerUp)
 	at, key, namespace, _ := layout.ParseTimer(whole[statebackend.HeaderSize:])
 	if err := fire(at, key, namespace); err != nil {
 		q.abandonCallback(err)

@@ -8,32 +8,25 @@ import (
 	"github.com/cairn-state/cairn/statebackend"
 )
 
-// The heads of one queue share headBudget bytes, within these limits for each.
-const (
-	headBudget   = 4 << 20
-	smallestHead = 256
-	largestHead  = 8 << 10
-)
-
-// Queue is a set of timers. All of them are in the backend; the first few of
-// each key group are in memory too.
+// Queue is a set of timers. They are in the backend, whose table caches the first of each key group.
 type Queue struct {
 	*entry
-	id        statebackend.StateID
-	heads     []head
-	headLimit int
-	earliest  tournament
+	id statebackend.StateID
+	// earliest has a time for each group that none of its timers is before. That of the winner is made exact.
+	earliest tournament
 
 	// firing is the whole key of the timer whose callback is running, or empty.
 	firing []byte
 	// changesAtFiring is the count of changes when that callback began.
 	changesAtFiring uint64
-	key, scratch    []byte
+	key             []byte
 
-	// loading is the head that collect, which is addToHead bound once, fills.
-	loading   *head
+	// front is the whole key of the timer that first found, and runnerUp stands for the rest of its group.
+	front     []byte
+	runnerUp  contender
 	malformed bool
-	collect   statebackend.Visitor
+	// collect is takeFront, bound once so that scans do not allocate.
+	collect statebackend.Visitor
 
 	// alarm is set for alarmAt, the first timer, in a queue that goes by processing time.
 	alarm   alarm
@@ -48,15 +41,10 @@ func (s *Store) Queue(want catalog.State) (*Queue, error) {
 	}
 	if e.queue == nil {
 		id, _ := e.ID()
-		groups := s.groups.Len()
-		q := &Queue{
-			entry: e, id: id, heads: make([]head, groups), earliest: newTournament(groups),
-			headLimit: min(max(headBudget/max(1, groups), smallestHead), largestHead),
-		}
-		q.collect = q.addToHead
-		for i := range q.heads {
-			q.heads[i].complete = isNew
-			q.rank(i)
+		q := &Queue{entry: e, id: id, earliest: newTournament(s.groups.Len())}
+		q.collect = q.takeFront
+		for i := 0; i < s.groups.Len() && !isNew; i++ {
+			q.earliest.set(i, contender{math.MinInt64, i})
 		}
 		if e.queue = q; e.Kind == catalog.EventTimers {
 			s.eventQueues = append(s.eventQueues, q)
@@ -64,8 +52,6 @@ func (s *Store) Queue(want catalog.State) (*Queue, error) {
 	}
 	return e.queue, e.queue.setAlarm()
 }
-
-func (q *Queue) rank(index int) { q.earliest.set(index, q.heads[index].contender(index)) }
 
 // locate builds the whole key of a timer in q.key.
 func (q *Queue) locate(at int64, key, namespace []byte) error {
@@ -77,11 +63,6 @@ func (q *Queue) locate(at int64, key, namespace []byte) error {
 		q.key = layout.AppendTimer(statebackend.AppendHeader(q.key[:0], group, q.id), at, key, namespace)
 	}
 	return err
-}
-
-// split returns the index of the head that a whole key belongs to, and its member.
-func (q *Queue) split(whole []byte) (index int, member []byte) {
-	return statebackend.GroupOf(whole) - q.store.groups.Start, whole[statebackend.HeaderSize:]
 }
 
 // Set adds a timer, unless it is there already.
@@ -103,19 +84,8 @@ func (q *Queue) put(whole []byte) error {
 	if err := q.store.keyed.Put(whole, nil); err != nil {
 		return err
 	}
-	index, member := q.split(whole)
-	h := &q.heads[index]
-	if !h.covers(member) {
-		return nil
-	}
-	if place, found := h.search(member); !found {
-		h.insertAt(place, member)
-		h.trim(q.headLimit)
-		if len(h.data) > 2*h.size {
-			q.scratch = h.compact(q.scratch)
-		}
-		q.rank(index)
-	}
+	index := statebackend.GroupOf(whole) - q.store.groups.Start
+	q.earliest.lower(contender{layout.TimerTime(whole[statebackend.HeaderSize:]), index})
 	return nil
 }
 
@@ -126,13 +96,6 @@ func (q *Queue) Delete(at int64, key, namespace []byte) error {
 	}
 	if err := q.store.keyed.Delete(q.key); err != nil {
 		return err
-	}
-	index, member := q.split(q.key)
-	if h := &q.heads[index]; h.covers(member) {
-		if place, found := h.search(member); found {
-			h.removeAt(place)
-			q.rank(index)
-		}
 	}
 	if err := q.store.wrote(); err != nil || at != q.alarmAt {
 		return err
@@ -149,55 +112,53 @@ func (q *Queue) Next() (at int64, pending bool, err error) {
 	return first.at, true, nil
 }
 
-// first returns the group whose head begins with the first timer, or nobody if
-// there is no timer up to the limit.
+// first returns the group of the first timer, and leaves that in q.front. It returns
+// nobody if there is no timer up to the limit.
 func (q *Queue) first(limit int64) (contender, error) {
-	err := q.Err()
-	for err == nil {
-		first := q.earliest.first()
-		if first == nobody || first.at > limit {
-			break
-		}
-		if !q.heads[first.group].empty() {
-			return first, nil
-		}
-		err = q.load(first.group)
+	if err := q.Err(); err != nil {
+		return nobody, err
 	}
-	return nobody, err
+	for {
+		bound := q.earliest.first()
+		if bound == nobody || bound.at > limit {
+			return nobody, nil
+		}
+		exact, err := q.readFront(bound)
+		if err != nil {
+			return nobody, err
+		}
+		if q.earliest.set(bound.group, exact); exact != nobody && exact.at <= limit && q.earliest.first() == exact {
+			return exact, nil
+		}
+	}
 }
 
-// load fills an empty head from the backend.
-func (q *Queue) load(index int) error {
-	h := &q.heads[index]
-	q.scratch = append(statebackend.AppendHeader(q.scratch[:0], q.store.groups.Start+index, q.id), h.rest...)
-	row, from := q.scratch[:statebackend.HeaderSize], q.scratch[statebackend.HeaderSize:]
-	if len(from) == 0 {
-		from = nil
+// readFront looks at the first two timers of a group. It starts from the
+// bound, and so not at the tombstones of the timers that have fired.
+func (q *Queue) readFront(bound contender) (contender, error) {
+	const rowSize = statebackend.HeaderSize
+	q.key = layout.AppendTimer(statebackend.AppendHeader(q.key[:0], q.store.groups.Start+bound.group, q.id), bound.at, nil, nil)
+	q.front, q.runnerUp, q.malformed = append(q.front[:0], q.key[:rowSize]...), nobody, false
+	if err := q.store.keyed.ScanRow(q.key[:rowSize], statebackend.Span{Lower: q.key[rowSize:]}, q.collect); err != nil {
+		return nobody, err
 	}
-	q.loading, q.malformed, h.complete = h, false, true
-	err := q.store.keyed.ScanRow(row, statebackend.Span{Lower: from}, q.collect)
-	if err == nil && q.malformed {
-		err = ErrMalformed
+	if q.malformed {
+		return nobody, ErrMalformed
 	}
-	if err != nil {
-		*h = head{rest: append(h.rest[:0], from...)}
+	if len(q.front) == rowSize {
+		return nobody, nil
 	}
-	q.rank(index)
-	return err
+	return contender{layout.TimerTime(q.front[rowSize:]), bound.group}, nil
 }
 
-func (q *Queue) addToHead(member, _ []byte) bool {
-	h := q.loading
-	if _, _, _, ok := layout.ParseTimer(member); !ok {
-		q.malformed = true
-		return false
+func (q *Queue) takeFront(member, _ []byte) bool {
+	at, _, _, ok := layout.ParseTimer(member)
+	if q.malformed = !ok; ok && len(q.front) == statebackend.HeaderSize {
+		q.front = append(q.front, member...)
+		return true
 	}
-	if !h.empty() && h.size+len(member)+slotSize > q.headLimit {
-		h.rest, h.complete = append(h.rest[:0], member...), false
-		return false
-	}
-	h.insertAt(len(h.slots), member)
-	return true
+	q.runnerUp = contender{at, statebackend.GroupOf(q.front) - q.store.groups.Start}
+	return false
 }
 
 // setAlarm arranges to wake the owner at the first timer, in processing time.

@@ -28,6 +28,9 @@ type Scanner struct {
 	lower, upper []byte
 	reverse      bool
 
+	// passed is the row that a walk has given a member of, or empty.
+	passed []byte
+
 	page     page
 	next     int
 	pageSize int
@@ -46,7 +49,7 @@ func (t *Table) Scan(row []byte, span statebackend.Span, read Read) *Scanner {
 	return s
 }
 
-// Walk starts on every key of the table. It refreshes nothing.
+// Walk starts on every key of the table, or on the first member of every row. It refreshes nothing.
 func (t *Table) Walk() *Scanner {
 	s := t.newScanner(Peek)
 	if s.err = t.Err(); s.err == nil {
@@ -75,7 +78,7 @@ func (s *Scanner) Close() {
 	t.scanners = append(t.scanners[:i], t.scanners[i+1:]...)
 	s.page.reset()
 	s.Key, s.Value, s.err, s.cursor, s.next, s.stale = nil, nil, nil, nil, 0, false
-	s.row, s.lower, s.upper, s.reverse = s.row[:0], s.lower[:0], s.upper[:0], false
+	s.row, s.lower, s.upper, s.passed, s.reverse = s.row[:0], s.lower[:0], s.upper[:0], s.passed[:0], false
 	t.store.spare = append(t.store.spare, s)
 }
 
@@ -101,6 +104,9 @@ func (s *Scanner) Next() bool {
 		}
 		s.Key, s.Value = s.page.at(s.next)
 		s.next++
+		if s.inPassedRow() {
+			continue
+		}
 		live := true
 		if s.stale {
 			s.Value, live, s.err = s.table.Get(s.Key, s.read)
@@ -108,11 +114,17 @@ func (s *Scanner) Next() bool {
 			s.Value, live, s.err = s.table.applyTTL(s.wholeKey(), s.Value, s.read)
 		}
 		if live && s.err == nil {
+			if s.cursor != nil && s.table.id.Shape() == statebackend.Row {
+				rowSize, _ := statebackend.RowSize(s.Key)
+				s.passed = append(s.passed[:0], s.Key[:rowSize]...)
+			}
 			return true
 		}
 	}
 	return false
 }
+
+func (s *Scanner) inPassedRow() bool { return len(s.passed) > 0 && bytes.HasPrefix(s.Key, s.passed) }
 
 // wholeKey returns the key of the current entry, lent until the next step.
 func (s *Scanner) wholeKey() []byte {
@@ -127,6 +139,9 @@ func (s *Scanner) wholeKey() []byte {
 // fill replaces the page with the entries that follow Key.
 func (s *Scanner) fill() error {
 	switch {
+	case s.inPassedRow():
+		s.cursor.Seek(layout.AppendRowEnd(s.passed))
+		s.pageSize = firstPage
 	case s.Key == nil || s.cursor != nil:
 	case s.reverse:
 		s.upper = append(s.upper[:0], s.Key...)

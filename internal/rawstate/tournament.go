@@ -26,10 +26,21 @@ func newTournament(groups int) tournament {
 
 func (t tournament) first() contender { return t[1] }
 
+func (c contender) beats(other contender) bool {
+	return c.at < other.at || c.at == other.at && c.group < other.group
+}
+
+// lower gives a group an earlier time, and leaves it one that is earlier still.
+func (t tournament) lower(c contender) {
+	if c.beats(t[len(t)/2+c.group]) {
+		t.set(c.group, c)
+	}
+}
+
 func (t tournament) set(group int, c contender) {
 	for i := len(t)/2 + group; i > 0 && t[i] != c; i /= 2 {
 		t[i] = c
-		if rival := t[i^1]; rival.at < c.at || rival.at == c.at && rival.group < c.group {
+		if rival := t[i^1]; rival.beats(c) {
 			c = rival
 		}
 	}

@@ -1,15 +1,15 @@
 package table
 
 import (
-	"math/bits"
-
+	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
+	"github.com/cairn-state/cairn/statebackend"
 )
 
 const (
 	alignment  = 8
 	offsetBits = 15
-	minChunk   = 1 << 10
+	minChunk   = 512
 	maxChunk   = alignment << offsetBits
 
 	// MaxSize is the highest limit that a table supports: half of what an address can reach.
@@ -19,92 +19,142 @@ const (
 // address is a chunk's number, from 1, and an aligned offset within it.
 type address uint32
 
-// arena is a queue of chunks. Entries are added to the newest, and leave when
-// the oldest is swept, so free space never fragments.
-type arena struct {
-	// chunks is indexed by number less one. A chunk's length is the part in use.
-	chunks [][]byte
-	queue  []int // numbers, oldest first
-	unused []int
-	// head is the number of the chunk being filled, or 0.
-	head     int
-	maxChunk int
-	// size counts the chunks in the queue, and garbage the dead entries in them.
-	size, garbage int
-}
-
-func (a *arena) at(addr address) entry {
-	return a.chunks[addr>>offsetBits-1][addr&(1<<offsetBits-1)*alignment:]
-}
-
 func addressOf(number, offset int) address {
 	return address(number)<<offsetBits | address(offset/alignment)
 }
 
-func (a *arena) alloc(size int) address {
-	number := a.head
-	if number == 0 || len(a.chunks[number-1])+size > cap(a.chunks[number-1]) {
-		if size > a.maxChunk/4 && size > minChunk/4 {
-			number = a.addChunk(size) // of its own
+func (a address) chunk() int  { return int(a >> offsetBits) }
+func (a address) offset() int { return int(a&(1<<offsetBits-1)) * alignment }
+
+// numbered hands out small numbers, from 1, for values.
+type numbered[T any] struct {
+	values []T
+	unused []int
+}
+
+func (n *numbered[T]) add(value T) int {
+	if len(n.unused) == 0 {
+		n.values = append(n.values, make([]T, max(1, 2-len(n.values)))...)
+		n.unused = append(n.unused, len(n.values)-1)
+	}
+	number := n.unused[len(n.unused)-1]
+	n.unused, n.values[number] = n.unused[:len(n.unused)-1], value
+	return number
+}
+
+func (n *numbered[T]) remove(number int) {
+	var zero T
+	n.values[number], n.unused = zero, append(n.unused, number)
+}
+
+// chunk holds entries of one shard, end to end.
+type chunk struct {
+	// data is the part in use.
+	data []byte
+	// newest is at least the stamp of any entry.
+	newest segment.Stamp
+	// A batch reads the first frozenSize bytes, until the shard has applied frozenUntil.
+	frozenUntil segment.Stamp
+	frozenSize  int32
+	// garbage is the size of the dead entries.
+	garbage int32
+	size    int32
+	shard   uint8
+	// alone is set if the chunk was made for one large entry.
+	alone bool
+	// states has the stateBit of every entry.
+	states uint64
+}
+
+func stateBit(state statebackend.StateID) uint64 { return 1 << (state % 64) }
+
+// pool spares a large entry huge pages, which would round its memory up.
+func (c *chunk) pool() *offheap.Pool {
+	if c.alone {
+		return offheap.Sequential
+	}
+	return offheap.Random
+}
+
+// arena is a queue of chunks. Entries are added at the end of a chunk, and a chunk
+// is freed as a whole, so free space never fragments.
+type arena struct {
+	chunks   numbered[chunk]
+	queue    []int // numbers, in the order in which Trim comes to them
+	maxChunk int
+	// size and garbage add up those of the chunks.
+	size, garbage int
+}
+
+func (a *arena) chunkOf(addr address) *chunk { return &a.chunks.values[addr.chunk()] }
+
+func (a *arena) at(addr address) entry { return a.chunkOf(addr).data[addr.offset():] }
+
+// alloc adds an entry that nothing refers to yet.
+func (t *Table) alloc(s *shard, key []byte, size int) spot {
+	a, number := &t.arena, s.head
+	if number == 0 || len(a.chunks.values[number].data)+size > int(a.chunks.values[number].size) {
+		// Small chunks keep a small table small. A huge one must spare the numbers.
+		usual := powerOfTwo(max(a.size/64, 8*size), minChunk, a.maxChunk)
+		if 4*size <= usual || size <= usual && len(a.queue) > 1<<offsetBits {
+			number = a.addChunk(chunk{size: int32(usual), shard: uint8(s.number)})
+			s.head = number
 		} else {
-			number = a.addChunk(min(a.maxChunk, max(minChunk, 1<<bits.Len(uint(max(size, a.size/8))))))
-			a.head = number
+			number = a.addChunk(chunk{size: int32(size), shard: uint8(s.number), alone: true})
 		}
 	}
-	chunk := a.chunks[number-1]
-	a.chunks[number-1] = chunk[:len(chunk)+size]
-	return addressOf(number, len(chunk))
+	c := &a.chunks.values[number]
+	offset := len(c.data)
+	c.data = c.data[:offset+size]
+	c.states |= stateBit(statebackend.StateOf(key))
+	e := entry(c.data[offset:])
+	e.init(key, size)
+	return spot{entry: e, addr: addressOf(number, offset)}
 }
 
-func (a *arena) addChunk(size int) int {
-	number := a.newChunk(size)
-	a.enqueue(number)
+func (a *arena) addChunk(c chunk) int {
+	c.data = c.pool().Alloc(int(c.size))[:0]
+	number := a.chunks.add(c)
+	a.queue, a.size = append(a.queue, number), a.size+int(c.size)
 	return number
 }
 
-// newChunk returns the number of a chunk that is not yet in the queue.
-func (a *arena) newChunk(size int) int {
-	if len(a.unused) == 0 {
-		a.chunks = append(a.chunks, nil)
-		a.unused = append(a.unused, len(a.chunks))
-	}
-	number := a.unused[len(a.unused)-1]
-	a.unused = a.unused[:len(a.unused)-1]
-	a.chunks[number-1] = offheap.Random.Alloc(size)[:0]
-	return number
+func (a *arena) discard(addr address, size int) {
+	a.chunkOf(addr).garbage += int32(size)
+	a.garbage += size
 }
 
-func (a *arena) enqueue(number int) {
-	a.queue = append(a.queue, number)
-	a.size += cap(a.chunks[number-1])
-}
-
-func (a *arena) kill(e entry) {
-	e.setKind(dead)
-	a.garbage += e.size()
-}
-
-// takeOldest removes a chunk from the queue. It stays readable until dropChunk.
-func (a *arena) takeOldest() (number int, chunk []byte) {
-	number, a.queue = a.queue[0], a.queue[1:]
-	if number == a.head {
-		a.head = 0
-	}
-	return number, a.chunks[number-1]
-}
-
-// dropChunk frees a chunk in which every entry is dead.
+// dropChunk frees a chunk that has left the queue, and in which every entry is dead.
 func (a *arena) dropChunk(number int) {
-	chunk := a.chunks[number-1]
-	a.size -= cap(chunk)
-	a.garbage -= len(chunk)
-	offheap.Random.Free(chunk)
-	a.chunks[number-1] = nil
-	a.unused = append(a.unused, number)
+	c := &a.chunks.values[number]
+	a.size, a.garbage = a.size-int(c.size), a.garbage-int(c.garbage)
+	c.pool().Free(c.data)
+	a.chunks.remove(number)
 }
 
 func (a *arena) free() {
-	for _, chunk := range a.chunks {
-		offheap.Random.Free(chunk)
+	for _, number := range a.queue {
+		a.dropChunk(number)
+	}
+}
+
+// isFrozen reports whether a batch may be reading an entry. To change, it must then move.
+func (t *Table) isFrozen(s *shard, addr address) bool {
+	if s.applied == s.frozen {
+		return false
+	}
+	c := t.arena.chunkOf(addr)
+	return c.frozenUntil > s.applied && addr.offset() < int(c.frozenSize)
+}
+
+// eachEntry visits the entries that a chunk has at the start, but for the dead.
+func (a *arena) eachEntry(number int, visit func(spot)) {
+	data := a.chunks.values[number].data
+	for offset := 0; offset < len(data); {
+		e := entry(data[offset:])
+		if !e.has(dead) {
+			visit(spot{entry: e, addr: addressOf(number, offset)})
+		}
+		offset += e.size()
 	}
 }

@@ -6,12 +6,52 @@ import (
 	"github.com/cairn-state/cairn/internal/format/segment"
 )
 
+// word is a stamp, above eight bits of flags.
+type word uint64
+
+const (
+	// absent marks a cell whose key does not exist.
+	absent word = 1 << iota
+	// fresh marks a cell whose key the delegate lacks, until the cell is frozen. Deleting it leaves no trace.
+	fresh
+	// created marks a fresh cell whose key no sealed segment leaves present, while its record is in the open one.
+	created
+	// unknown marks the cell of a key that is not in the table. It is never stored.
+	unknown
+	// paged marks an entry that is a page. Its stamp is at least that of any of its members.
+	paged
+	// grave marks an entry that only tells a batch of a deleted member. Nothing refers to it.
+	grave
+
+	flagBits = 8
+)
+
+func wordOf(stamp segment.Stamp, flags word) word { return word(stamp)<<flagBits | flags }
+
+func (w word) stamp() segment.Stamp { return segment.Stamp(w >> flagBits) }
+func (w word) is(flag word) bool    { return w&flag != 0 }
+func (w word) present() bool        { return !w.is(absent | unknown) }
+
+// cell is what the table knows about one key.
+type cell struct {
+	value []byte
+	word
+}
+
+// missing returns the cell of a key that is not stored, where that may prove its absence.
+func missing(proven bool) cell {
+	if proven {
+		return cell{word: absent}
+	}
+	return cell{word: unknown}
+}
+
 // entry views the arena from the start of one entry:
 //
-//	word (8) | value size (4) | entry size (4) | key size (3) | tags (1) | key | value | spare room
+//	word (8) | length (4) | entry size (4) | key size (3) | tags (1) | key | value or page
 //
-// For a point, the word is its stamp. A short row's value is a page, and its word
-// the offset of the page's last member. A long row has no value; its word is its number.
+// The length is that of the value, or the number of members in the page.
+// While an entry is frozen only its tags change, which a batch does not read.
 type entry []byte
 
 const (
@@ -19,86 +59,77 @@ const (
 	tagsAt          = 19
 )
 
-type kind uint8
-
+// The tags. The two lowest bits count reads.
 const (
-	point kind = iota
-	shortRow
-	longRow
-	// dead marks space that the index no longer refers to.
-	dead
-)
-
-// The tags are, from the lowest bit: flags (2), kind (2), heat (2), complete, enrolled.
-const (
-	flagsMask = 0b11
-	kindShift = 2
-	kindMask  = 0b11 << kindShift
-	heatUnit  = 1 << 4
-	heatMask  = 0b11 * heatUnit
-	// tagComplete marks a short row that holds all its members.
-	tagComplete = 1 << 6
-	tagEnrolled = 1 << 7
+	maxHeat = 0b11
+	dead    = 1 << 2
+	// complete marks a page that has every member in its range.
+	complete = 1 << 3
+	// pinned marks a page whose completeness is all that hides some deleted members
+	// of the delegate. It stays whole until it is clean.
+	pinned = 1 << 4
+	// absences marks a page that may have absent members.
+	absences = 1 << 5
 )
 
 func entrySize(keySize, room int) int {
 	return (entryHeaderSize + keySize + room + alignment - 1) &^ (alignment - 1)
 }
 
-func (e entry) word() uint64        { return binary.LittleEndian.Uint64(e) }
-func (e entry) setWord(word uint64) { binary.LittleEndian.PutUint64(e, word) }
+func (e entry) word() word     { return word(binary.LittleEndian.Uint64(e)) }
+func (e entry) setWord(w word) { binary.LittleEndian.PutUint64(e, uint64(w)) }
 
-func (e entry) stamp() segment.Stamp         { return segment.Stamp(e.word()) }
-func (e entry) setStamp(stamp segment.Stamp) { e.setWord(uint64(stamp)) }
+func (e entry) length() int     { return int(binary.LittleEndian.Uint32(e[8:])) }
+func (e entry) setLength(n int) { binary.LittleEndian.PutUint32(e[8:], uint32(n)) }
 
-func (e entry) valueSize() int        { return int(binary.LittleEndian.Uint32(e[8:])) }
-func (e entry) setValueSize(size int) { binary.LittleEndian.PutUint32(e[8:], uint32(size)) }
+func (e entry) size() int { return int(binary.LittleEndian.Uint32(e[12:])) }
 
-func (e entry) size() int        { return int(binary.LittleEndian.Uint32(e[12:])) }
-func (e entry) setSize(size int) { binary.LittleEndian.PutUint32(e[12:], uint32(size)) }
-
-func (e entry) keyEnd() int {
-	return entryHeaderSize + int(binary.LittleEndian.Uint32(e[16:])&(1<<24-1))
-}
-func (e entry) key() []byte { return e[entryHeaderSize:e.keyEnd()] }
-
-// setKey also clears the tags.
-func (e entry) setKey(key []byte) {
+// init starts an entry with no word, length or tags.
+func (e entry) init(key []byte, size int) {
+	e.setWord(0)
+	binary.LittleEndian.PutUint64(e[8:], uint64(size)<<32)
 	binary.LittleEndian.PutUint32(e[16:], uint32(len(key)))
 	copy(e[entryHeaderSize:], key)
 }
 
+func (e entry) keyEnd() int {
+	return entryHeaderSize + int(e[18])<<16 + int(binary.LittleEndian.Uint16(e[16:]))
+}
+
+func (e entry) key() []byte { return e[entryHeaderSize:e.keyEnd()] }
+
 func (e entry) value() []byte {
 	start := e.keyEnd()
-	end := start + e.valueSize()
+	end := start + e.length()
 	return e[start:end:end]
 }
 
-// room returns the size of the largest value that fits.
-func (e entry) room() int { return e.size() - e.keyEnd() }
+// suits reports whether an entry of the given size fits here, without much waste.
+func (e entry) suits(size int) bool { return size <= e.size() && e.size() <= 3*size+256 }
 
-func (e entry) flags() flags     { return flags(e[tagsAt] & flagsMask) }
-func (e entry) setFlags(f flags) { e[tagsAt] = e[tagsAt]&^flagsMask | byte(f) }
-
-func (e entry) kind() kind     { return kind(e[tagsAt] & kindMask >> kindShift) }
-func (e entry) setKind(k kind) { e[tagsAt] = e[tagsAt]&^kindMask | byte(k)<<kindShift }
+// weight is what a dirty entry keeps from eviction, apart from a page's dirty members.
+func (e entry) weight() int {
+	if e.word().is(paged) && !e.has(pinned) {
+		return e.keyEnd() + edgeSize + slotCost
+	}
+	return e.size() + slotCost
+}
 
 func (e entry) has(tag byte) bool { return e[tagsAt]&tag != 0 }
 func (e entry) tag(tag byte)      { e[tagsAt] |= tag }
-func (e entry) untag(tag byte)    { e[tagsAt] &^= tag }
 
-// warm counts a read, up to three.
+// warm counts a read.
 func (e entry) warm() {
-	if e[tagsAt]&heatMask != heatMask {
-		e[tagsAt] += heatUnit
+	if e[tagsAt]&maxHeat != maxHeat {
+		e[tagsAt]++
 	}
 }
 
 // cool forgets one read, and reports whether there was one.
 func (e entry) cool() bool {
-	if !e.has(heatMask) {
+	if !e.has(maxHeat) {
 		return false
 	}
-	e[tagsAt] -= heatUnit
+	e[tagsAt]--
 	return true
 }

@@ -8,16 +8,17 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn-state/cairn/internal/sys/offheap"
-	"github.com/cairn-state/cairn/statebackend"
 )
 
 const (
 	slotSize = 8
-	minSlots = 16
+	// slotCost is what an entry takes of an index that is usually full.
+	slotCost = 2 * slotSize
+	minSlots = 4
 )
 
-// index is a hash table with linear probing. A slot holds half of a key's hash
-// above its entry's address, or zero. The top bits of the hash choose the slot.
+// index is a hash table with linear probing. A slot holds a key's hash above its
+// entry's address, or zero. The top bits of the hash choose the slot.
 type index struct {
 	slots []byte
 	mask  int
@@ -30,19 +31,23 @@ func (ix *index) set(i int, slot uint64) { binary.LittleEndian.PutUint64(ix.slot
 func (ix *index) home(slot uint64) int   { return int(slot >> (ix.shift & 63)) }
 func (ix *index) free()                  { offheap.Random.Free(ix.slots) }
 
-// add stores a slot, and returns where.
-func (ix *index) add(slot uint64) int {
+// seek returns the first place from a slot's home on that holds want.
+func (ix *index) seek(slot, want uint64) int {
 	i := ix.home(slot)
-	for ix.get(i) != 0 {
+	for ix.get(i) != want {
 		i = (i + 1) & ix.mask
 	}
-	ix.set(i, slot)
-	ix.count++
 	return i
 }
 
+func (ix *index) add(slot uint64) {
+	ix.set(ix.seek(slot, 0), slot)
+	ix.count++
+}
+
 // remove empties a slot, and closes the gap that would hide later ones.
-func (ix *index) remove(gap int) {
+func (ix *index) remove(slot uint64) {
+	gap := ix.seek(slot, slot)
 	for i := (gap + 1) & ix.mask; ix.get(i) != 0; i = (i + 1) & ix.mask {
 		if slot := ix.get(i); (i-ix.home(slot))&ix.mask >= (i-gap)&ix.mask {
 			ix.set(gap, slot)
@@ -53,7 +58,8 @@ func (ix *index) remove(gap int) {
 	ix.count--
 }
 
-func (ix *index) resize(slots int) {
+// resize returns how much the memory grew.
+func (ix *index) resize(slots int) (grown int) {
 	old := *ix
 	*ix = index{slots: offheap.Random.Alloc(slots * slotSize), mask: slots - 1, shift: 64 - bits.Len(uint(slots-1))}
 	clear(ix.slots)
@@ -63,84 +69,60 @@ func (ix *index) resize(slots int) {
 		}
 	}
 	old.free()
+	return len(ix.slots) - len(old.slots)
 }
 
-// place is the outcome of a lookup. It holds until another entry is added or removed.
-// At four words, it is the largest struct that the compiler keeps in registers.
-type place struct {
-	entry entry // nil if there is none
-	slot  int32
-	hash  uint32
+// spot is where an entry is. At four words, it is the largest struct that the compiler keeps in registers.
+type spot struct {
+	entry // nil if there is none
+	addr  address
+	// hash is that of the key, if the spot came from the index.
+	hash uint32
 }
 
-func (at *place) slotFor(addr address) uint64 { return uint64(at.hash)<<32 | uint64(addr) }
-
-// unknownSlot is the slot of an entry that was found without the index.
-const unknownSlot = -1
+func (at spot) slot() uint64 { return uint64(at.hash)<<32 | uint64(at.addr) }
 
 func hashOf(key []byte) uint32 { return uint32(xxh3.Hash(key) >> 32) }
 
-func (t *Table) find(key []byte) place { return t.probe(key, hashOf(key)) }
-
-func (t *Table) probe(key []byte, hash uint32) place {
-	for i := t.index.home(uint64(hash) << 32); ; i = (i + 1) & t.index.mask {
-		slot := t.index.get(i)
+// find looks up a point, or the first page of a row.
+func (t *Table) find(s *shard, key []byte) spot {
+	ix, hash := &s.index, hashOf(key)
+	for i := ix.home(uint64(hash) << 32); ; i = (i + 1) & ix.mask {
+		slot := ix.get(i)
 		if slot == 0 {
-			return place{hash: hash}
+			return spot{hash: hash}
 		}
 		if uint32(slot>>32) != hash {
 			continue
 		}
-		e := t.arena.at(address(slot))
-		if statebackend.StateOf(key).Shape() == statebackend.Row && len(e) > 5*seatSize {
-			// A row is searched member by member. Fetching its start at once saves a wait for each line.
-			t.fetched += e[seatSize] + e[2*seatSize] + e[3*seatSize] + e[4*seatSize] + e[5*seatSize]
-		}
-		if bytes.Equal(e.key(), key) {
-			return place{entry: e, slot: int32(i), hash: hash}
+		if e := t.arena.at(address(slot)); bytes.Equal(e.key(), key) {
+			return spot{e, address(slot), hash}
 		}
 	}
 }
 
-// insert adds an entry with an empty value, where find found none.
-func (t *Table) insert(at *place, key []byte, k kind, room int) {
-	if slots := t.index.mask + 1; 4*t.index.count >= 3*slots {
-		t.index.resize(2 * slots)
+// replace puts next in the index in place of what find gave, and lets it inherit the heat.
+func (t *Table) replace(s *shard, old, next spot) spot {
+	ix := &s.index
+	if next.hash = old.hash; old.entry != nil {
+		ix.set(ix.seek(old.slot(), old.slot()), next.slot())
+		next.tag(old.entry[tagsAt] & maxHeat)
+		t.kill(s, old)
+		return next
 	}
-	size := entrySize(len(key), room)
-	addr := t.arena.alloc(size)
-	e := t.arena.at(addr)
-	e.setWord(0)
-	e.setValueSize(0)
-	e.setSize(size)
-	e.setKey(key)
-	e.setKind(k)
-	t.seats.count(e, +1)
-	at.entry, at.slot = e, int32(t.index.add(at.slotFor(addr)))
-}
-
-// move copies an entry to the head of the arena, with room for a value of the given size.
-func (t *Table) move(at *place, room int) {
-	size := entrySize(len(at.entry.key()), room)
-	t.relocate(at, t.arena.alloc(size), size)
-}
-
-func (t *Table) relocate(at *place, addr address, size int) {
-	if at.slot == unknownSlot {
-		*at = t.probe(at.entry.key(), at.hash)
+	if slots := ix.mask + 1; 4*ix.count >= 3*slots {
+		t.overhead += ix.resize(2 * slots)
 	}
-	e := t.arena.at(addr)
-	copy(e, at.entry[:at.entry.keyEnd()+at.entry.valueSize()])
-	e.setSize(size)
-	t.seats.count(e, +1)
-	t.vacate(at)
-	t.index.set(int(at.slot), at.slotFor(addr))
-	at.entry = e
+	ix.add(next.slot())
+	return next
 }
 
 // remove deletes an entry that find found.
-func (t *Table) remove(at place) {
-	t.disenrol(at.entry)
-	t.vacate(&at)
-	t.index.remove(int(at.slot))
+func (t *Table) remove(s *shard, at spot) {
+	ix := &s.index
+	ix.remove(at.slot())
+	t.kill(s, at)
+	if slots := ix.mask + 1; slots > minSlots && ix.count < slots/16 {
+		t.overhead += ix.resize(max(minSlots, slots/4))
+	}
 }

@@ -3,73 +3,119 @@ package table
 import (
 	"bytes"
 	"encoding/binary"
-
-	"github.com/cairn-state/cairn/internal/format/segment"
 )
-
-// pageSize is what a page holds before it splits, unless one member is larger.
-const pageSize = 1 << 10
-
-// page is a run of a row's members in ascending order, each laid out as
-//
-//	stamp (8) | flags (1) | name size (1) | value size (1) | name | value
-//
-// If either size needs more than a byte, the wide flag is set and each takes four.
-type page struct {
-	data []byte
-	// last is the offset of the last member, so that appending needs no search.
-	last int
-	// finger is the offset of the member last written, where a search in order can resume.
-	finger int
-}
 
 const (
-	flagsAt            = 8
-	narrowHeader       = 11
-	wideHeader         = 17
-	wide         flags = 1 << 7
+	// A page splits at a size between these, unless it has one member.
+	minPage = 256
+	maxPage = 4 << 10
+
+	edgeSize = 4
+	wordSize = 8
+	// longName in place of a name's size says that four bytes with the size follow.
+	longName = 0xFF
 )
 
-func headerFor(name, value []byte) int {
-	if len(name)|len(value) > 0xFF {
-		return wideHeader
+// page holds the known members of one range of a row's names. Its entry's key is
+// the row and then the lowest name of the range, which is empty in the first page.
+//
+//	page    directory (4) | edge (4) of each member | room | last member ... first member
+//	member  word (8) | name size (1 or 5) | name | value
+//
+// An edge is the size of the members up to and including its own. Only the first
+// page of a row of several has the number of a directory.
+type page struct {
+	entry // no longer than its size
+	// start is where the key ends.
+	start int
+}
+
+func pageOf(e entry) page { return page{e[:e.size()], e.keyEnd()} }
+
+// member is a cell of a row.
+type member struct {
+	name []byte
+	cell
+}
+
+// size includes the edge.
+func (m *member) size() int {
+	size := edgeSize + wordSize + 1 + len(m.name) + len(m.value)
+	if len(m.name) >= longName {
+		size += 4
 	}
-	return narrowHeader
+	return size
 }
 
-func memberSize(name, value []byte) int { return headerFor(name, value) + len(name) + len(value) }
-
-// bounds returns where the name and the value of the member at an offset begin, and where it ends.
-func (p *page) bounds(at int) (name, value, end int) {
-	header := p.data[at : at+narrowHeader]
-	if flags(header[flagsAt])&wide == 0 {
-		value = at + narrowHeader + int(header[9])
-		return at + narrowHeader, value, value + int(header[10])
+func (m *member) put(dst []byte) {
+	binary.LittleEndian.PutUint64(dst, uint64(m.word))
+	dst[wordSize], dst = byte(min(len(m.name), longName)), dst[wordSize+1:]
+	if len(m.name) >= longName {
+		binary.LittleEndian.PutUint32(dst, uint32(len(m.name)))
+		dst = dst[4:]
 	}
-	sizes := binary.LittleEndian.Uint64(p.data[at+9:])
-	value = at + wideHeader + int(uint32(sizes))
-	return at + wideHeader, value, value + int(sizes>>32)
+	copy(dst[copy(dst, m.name):], m.value)
 }
 
-func (p *page) name(at int) []byte {
-	name, value, _ := p.bounds(at)
-	return p.data[name:value]
+// cutName returns the name at the start of b, after its size, and what follows.
+func cutName(b []byte) (name, rest []byte) {
+	size, b := int(b[0]), b[1:]
+	if size == longName {
+		size, b = int(binary.LittleEndian.Uint32(b)), b[4:]
+	}
+	return b[:size:size], b[size:]
 }
 
-func (p *page) end(at int) int {
-	_, _, end := p.bounds(at)
-	return end
+func (p page) directory() int          { return int(binary.LittleEndian.Uint32(p.entry[p.start:])) }
+func (p page) setDirectory(number int) { p.setEdge(0, number) }
+
+// edge returns the size of the first n members.
+func (p page) edge(n int) int {
+	if n == 0 {
+		return 0
+	}
+	return int(binary.LittleEndian.Uint32(p.entry[p.start+edgeSize*n:]))
 }
 
-func (p *page) absent(at int) bool { return flags(p.data[at+flagsAt])&absent != 0 }
-
-func (p *page) stamp(at int) segment.Stamp {
-	return segment.Stamp(binary.LittleEndian.Uint64(p.data[at:]))
+func (p page) setEdge(n, size int) {
+	binary.LittleEndian.PutUint32(p.entry[p.start+edgeSize*n:], uint32(size))
 }
 
-func (p *page) cell(at int) cell {
-	_, value, end := p.bounds(at)
-	return cell{value: p.data[value:end:end], stamp: p.stamp(at), flags: flags(p.data[at+flagsAt]) &^ wide}
+// used adds up the sizes of the members.
+func (p page) used() int { return p.edge(p.length()) + edgeSize*p.length() }
+
+// room returns how much the members may use.
+func (p page) room() int { return len(p.entry) - p.start - edgeSize }
+
+func (p page) name(i int) []byte {
+	name, _ := cutName(p.entry[len(p.entry)-p.edge(i+1)+wordSize:])
+	return name
+}
+
+// read returns the parts of a member, which stay in registers as a struct would not.
+func (p page) read(i int) (name, value []byte, w word) {
+	end := len(p.entry) - p.edge(i)
+	data := p.entry[len(p.entry)-p.edge(i+1) : end : end]
+	name, value = cutName(data[wordSize:])
+	return name, value, word(binary.LittleEndian.Uint64(data))
+}
+
+// cellAt takes the result of search.
+func (p page) cellAt(i int, found bool) cell {
+	if !found {
+		return missing(p.has(complete))
+	}
+	_, value, w := p.read(i)
+	return cell{value, w}
+}
+
+// appendTo appends the members from first up to end.
+func (p page) appendTo(members []member, first, end int) []member {
+	for i := first; i < end; i++ {
+		name, value, w := p.read(i)
+		members = append(members, member{name, cell{value, w}})
+	}
+	return members
 }
 
 // compare is bytes.Compare, quicker where the first eight bytes decide.
@@ -84,80 +130,51 @@ func compare(a, b []byte) int {
 	return bytes.Compare(a, b)
 }
 
-// seek returns the offset of the first member at or above name, and its size if it is name.
-func (p *page) seek(name []byte) (at, size int) {
-	if len(p.data) == 0 || compare(p.name(p.last), name) < 0 {
-		return len(p.data), 0
-	}
-	if p.finger > 0 && compare(p.name(p.finger), name) <= 0 {
-		at = p.finger
-	}
-	for {
-		start, value, end := p.bounds(at)
-		if order := compare(p.data[start:value], name); order == 0 {
-			return at, end - at
-		} else if order > 0 {
-			return at, 0
+// search returns the index of the first member at or above name. It tries the
+// ends first, where lists grow and queues are read.
+func (p page) search(name []byte) (i int, found bool) {
+	low, high := 0, p.length()
+	for try, probes := high-1, 0; low < high; probes++ {
+		switch order := compare(p.name(try), name); {
+		case order == 0:
+			return try, true
+		case order < 0:
+			low = try + 1
+		default:
+			high = try
 		}
-		at = end
-	}
-}
-
-// before returns the offset of the member that ends at the given one, which is not 0.
-func (p *page) before(end int) (at int) {
-	for next := p.end(0); next < end; next = p.end(at) {
-		at = next
-	}
-	return at
-}
-
-// put stores a member in place of oldSize bytes. The page must have the capacity.
-func (p *page) put(at, oldSize int, name []byte, c cell) {
-	size, used := memberSize(name, c.value), len(p.data)
-	if at+oldSize == used {
-		p.data, p.last = p.data[:at+size], at
-	} else if size != oldSize {
-		tail := p.data[at+oldSize:]
-		p.data, p.last = p.data[:used+size-oldSize], p.last+size-oldSize
-		copy(p.data[at+size:], tail)
-	}
-	p.finger = at
-	member := p.data[at : at+size]
-	binary.LittleEndian.PutUint64(member, uint64(c.stamp))
-	header := headerFor(name, c.value)
-	if header == narrowHeader {
-		member[flagsAt], member[9], member[10] = byte(c.flags), byte(len(name)), byte(len(c.value))
-	} else {
-		member[flagsAt] = byte(c.flags | wide)
-		binary.LittleEndian.PutUint64(member[9:], uint64(len(c.value))<<32|uint64(len(name)))
-	}
-	copy(member[header:], name)
-	copy(member[header+len(name):], c.value)
-}
-
-func (p *page) remove(at, size int) {
-	switch {
-	case at < p.last:
-		p.last -= size
-	case at > 0:
-		p.last = p.before(at)
-	}
-	p.data, p.finger = append(p.data[:at], p.data[at+size:]...), 0
-}
-
-// filter removes the members that keep declines, given their offsets.
-func (p *page) filter(keep func(at int) bool) {
-	used := 0
-	p.last, p.finger = 0, 0
-	for at := 0; at < len(p.data); {
-		end := p.end(at)
-		if keep(at) {
-			if used != at {
-				copy(p.data[used:], p.data[at:end])
-			}
-			p.last, used = used, used+end-at
+		if try = (low + high) / 2; probes == 0 {
+			try = low
 		}
-		at = end
 	}
-	p.data = p.data[:used]
+	return low, false
+}
+
+// splice puts a gap for a member of the given size, or for none if that is 0, in
+// place of the members from i up to end, which are one or none. The page must have the room.
+func (p page) splice(i, end, size int) (gap []byte) {
+	count, added := p.length(), min(size, 1)
+	start, oldEnd, total := p.edge(i), p.edge(end), p.edge(count)
+	newEnd := start + size - added*edgeSize
+	if end < count {
+		edges, shift := p.entry[p.start+edgeSize:], newEnd-oldEnd
+		copy(edges[edgeSize*(i+added):], edges[edgeSize*end:edgeSize*count])
+		copy(p.entry[len(p.entry)-total-shift:], p.entry[len(p.entry)-total:len(p.entry)-oldEnd])
+		for rest := edges[edgeSize*(i+added):][:edgeSize*(count-end)]; len(rest) >= edgeSize; rest = rest[edgeSize:] {
+			binary.LittleEndian.PutUint32(rest, binary.LittleEndian.Uint32(rest)+uint32(shift))
+		}
+	}
+	if added > 0 {
+		p.setEdge(i+1, newEnd)
+	}
+	p.setLength(count - (end - i) + added)
+	return p.entry[len(p.entry)-newEnd : len(p.entry)-start]
+}
+
+// copyTo copies the directory and the members to a page with the same key.
+func (p page) copyTo(to page) {
+	count := p.length()
+	to.setLength(count)
+	copy(to.entry[p.start:], p.entry[p.start:][:edgeSize*(count+1)])
+	copy(to.entry[len(to.entry)-p.edge(count):], p.entry[len(p.entry)-p.edge(count):])
 }

@@ -1,204 +1,217 @@
 package table
 
-// A row starts short: one page inside its entry, complete or not. It turns long
-// when it outgrows the page, or when only its lower members are all known.
+import (
+	"bytes"
+	"slices"
+	"sort"
 
-func (e entry) page() page {
-	start := e.keyEnd()
-	return page{data: e[start : start+e.valueSize() : e.size()], last: int(e.word())}
+	"github.com/cairn-state/cairn/internal/sys/keysort"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+// fenceCost is the memory of a fence, with spare capacity and the collector's headroom.
+const fenceCost = 64
+
+// fence is a page in a directory, with the start of its lowest name.
+type fence struct {
+	word uint64
+	addr address
 }
 
-func (e entry) setPage(p *page) {
-	e.setValueSize(len(p.data))
-	e.setWord(uint64(p.last))
+// row is a view of the pages that divide the names of one row between them.
+// Most rows have one. It holds until the table changes by other means.
+type row struct {
+	t *Table
+	s *shard
+	// first is the page that the index has.
+	first spot
+	// fences is the directory, or nil if there is one page.
+	fences []fence
 }
 
-// memberRef is where a member is, or would go. It holds until its row changes.
-type memberRef struct {
-	row      *pagedRow // nil in a short row
-	leaf     int
-	at, size int
-	// covered is set if the row would hold the member if it existed.
-	covered bool
+func (t *Table) rowAt(s *shard, first spot) row {
+	r := row{t: t, s: s, first: first}
+	if number := pageOf(first.entry).directory(); number != 0 {
+		r.fences = t.directories.values[number]
+	}
+	return r
 }
 
-func (t *Table) seekMember(m *memberRef, e entry, name []byte) cell {
-	var p page
-	if e.kind() == shortRow {
-		p, m.covered = e.page(), e.has(tagComplete)
-	} else {
-		m.row = t.long.of(e)
-		m.covered = m.row.covers(name)
-		if len(m.row.leaves) > 0 {
-			m.leaf = m.row.leafOf(name)
-			p = m.row.leaves[m.leaf].page
+// openRow adds the row if need be, with so much room.
+func (t *Table) openRow(s *shard, key []byte, room int) row {
+	at := t.find(s, key)
+	if at.entry == nil {
+		at = t.replace(s, at, t.newPage(s, key, room))
+		if !s.filter.mayHold(at.hash) {
+			at.tag(complete)
 		}
 	}
-	if m.at, m.size = p.seek(name); m.size == 0 {
-		return missing(m.covered)
+	return t.rowAt(s, at)
+}
+
+// rowOf returns the row of a page, and the page's place in it.
+func (t *Table) rowOf(s *shard, page entry) (r row, i int) {
+	key := page.key()
+	rowSize, _ := statebackend.RowSize(key)
+	r = t.rowAt(s, t.find(s, key[:rowSize]))
+	return r, r.locate(key[rowSize:])
+}
+
+func (t *Table) newPage(s *shard, key []byte, room int) spot {
+	at := t.alloc(s, key, entrySize(len(key), edgeSize+room))
+	at.setWord(paged)
+	pageOf(at.entry).setDirectory(0)
+	return at
+}
+
+func (r *row) pages() int { return max(1, len(r.fences)) }
+
+func (r *row) spot(i int) spot {
+	if i == 0 {
+		return r.first
 	}
-	return p.cell(m.at)
+	return spot{entry: r.t.arena.at(r.fences[i].addr), addr: r.fences[i].addr}
 }
 
-func (t *Table) getMember(e entry, name []byte) cell {
-	var m memberRef
-	return t.seekMember(&m, e, name)
-}
+func (r *row) page(i int) page { return pageOf(r.spot(i).entry) }
 
-// findMember is seekMember in a row that it adds if need be.
-func (t *Table) findMember(m *memberRef, at *place, key []byte, rowSize int) cell {
-	if at.entry == nil {
-		t.insertRow(at, key[:rowSize], narrowHeader+len(key)-rowSize+8)
+// bound returns the lowest name of a page, which is nil for the first and for the one after the last.
+func (r *row) bound(i int) []byte {
+	if i == 0 || i == len(r.fences) || r.fences == nil {
+		return nil
 	}
-	return t.seekMember(m, at.entry, key[rowSize:])
+	e := r.t.arena.at(r.fences[i].addr)
+	return e[r.first.keyEnd():e.keyEnd()]
 }
 
-func (t *Table) insertRow(at *place, row []byte, room int) {
-	t.insert(at, row, shortRow, room)
-	if t.whole {
-		at.entry.tag(tagComplete)
+// locate returns the page whose range has name.
+func (r *row) locate(name []byte) int {
+	if r.fences == nil {
+		return 0
 	}
+	word, last := keysort.Word(name), len(r.fences)-1
+	if word > r.fences[last].word {
+		return last
+	}
+	return sort.Search(last, func(i int) bool {
+		next := r.fences[i+1].word
+		return next > word || next == word && bytes.Compare(r.bound(i+1), name) > 0
+	})
 }
 
-// needless reports whether a cell says only what its row's completeness says too.
-func (t *Table) needless(c cell, covered bool) bool {
-	return covered && c.flags&absent != 0 && !t.dirty(c.stamp)
-}
-
-func (t *Table) setMember(m *memberRef, at *place, name []byte, c cell) {
-	if m.row == nil && t.setShortMember(m, at, name, c) {
+// setPage puts a new page, with the same key, in place of page i.
+func (r *row) setPage(i int, next spot) {
+	if i > 0 {
+		next.tag(r.spot(i).entry[tagsAt] & maxHeat)
+		r.t.kill(r.s, r.spot(i))
+		r.fences[i].addr = next.addr
 		return
 	}
-	if t.needless(c, m.covered) {
-		t.long.remove(m)
-	} else {
-		t.long.put(m, name, c)
-	}
-	t.long.dropSettledHead(m.row, t.applied)
+	pageOf(next.entry).setDirectory(r.page(0).directory())
+	r.first = r.t.replace(r.s, r.first, next)
 }
 
-// setShortMember reports false if it had to make the row long instead.
-func (t *Table) setShortMember(m *memberRef, at *place, name []byte, c cell) bool {
-	p := at.entry.page()
-	if t.needless(c, m.covered) {
-		p.remove(m.at, m.size)
-		at.entry.setPage(&p)
-		return true
+// move gives a page a new place with so much room.
+func (r *row) move(i, room int) page {
+	old := r.page(i)
+	next := r.t.newPage(r.s, old.key(), room)
+	old.copyTo(pageOf(next.entry))
+	next.tag(old.entry[tagsAt] & (complete | absences))
+	if old.word().stamp() >= r.s.applied {
+		next.tag(old.entry[tagsAt] & pinned)
 	}
-	size := memberSize(name, c.value)
-	if len(p.data)+size-m.size > cap(p.data) {
-		if m.covered {
-			t.dropNeedless(at.entry)
-			t.seekMember(m, at.entry, name)
-		}
-		need := at.entry.valueSize() + size - m.size
-		if need > pageSize {
-			t.lengthen(at)
-			t.seekMember(m, at.entry, name)
-			return false
-		}
-		if need > at.entry.room() {
-			t.move(at, min(pageSize, need+need/2))
-		}
-		p = at.entry.page()
+	r.t.stamp(r.s, next, old.word())
+	r.setPage(i, next)
+	return pageOf(next.entry)
+}
+
+// thaw returns a page that may be changed.
+func (r *row) thaw(i int) page {
+	if r.t.isFrozen(r.s, r.spot(i).addr) {
+		return r.move(i, r.page(i).used())
 	}
-	p.put(m.at, m.size, name, c)
-	at.entry.setPage(&p)
+	return r.page(i)
+}
+
+// touch raises the stamp of a page that is not frozen to that of w, and may pin it.
+func (r *row) touch(i int, w word, pin bool) {
+	at, s := r.spot(i), r.s
+	old := at.word().stamp()
+	if at.has(pinned) && old < s.applied {
+		at.entry[tagsAt] &^= pinned
+	}
+	if pin && !at.has(pinned) {
+		before := at.weight()
+		if at.tag(pinned); old >= s.frozen {
+			s.dirty += at.weight() - before
+		}
+	}
+	r.t.stamp(s, at, wordOf(max(old, w.stamp()), paged))
+}
+
+// setFences stores a directory that has changed. The first page must not be frozen
+// if the row goes from one page to several, or back.
+func (r *row) setFences(fences []fence) {
+	all, first := &r.t.directories, r.page(0)
+	if len(fences) == 1 {
+		fences = nil
+	} else if cap(fences) > 4*len(fences)+16 {
+		fences = slices.Clone(fences)
+	}
+	switch {
+	case fences == nil:
+		all.remove(first.directory())
+		first.setDirectory(0)
+	case r.fences == nil:
+		first.setDirectory(all.add(fences))
+	default:
+		all.values[first.directory()] = fences
+	}
+	r.t.overhead += fenceCost * (len(fences) - len(r.fences))
+	r.fences = fences
+}
+
+func (r *row) insertPage(i int, at spot) {
+	fences := r.fences
+	if fences == nil {
+		fences = make([]fence, 1, 2)
+	}
+	r.setFences(slices.Insert(fences, i, fence{keysort.Word(at.entry[r.first.keyEnd():at.keyEnd()]), at.addr}))
+}
+
+// absorb gives the range of page i to the one before, if it is empty and says the same of it.
+func (r *row) absorb(i int) bool {
+	if i == 0 || i >= len(r.fences) {
+		return false
+	}
+	gone := r.spot(i)
+	if gone.length() > 0 || gone.has(complete) != r.spot(i-1).has(complete) {
+		return false
+	}
+	pin := gone.has(pinned) && gone.word().stamp() >= r.s.applied
+	if pin || len(r.fences) == 2 {
+		r.thaw(i - 1)
+	}
+	if pin {
+		r.touch(i-1, gone.word(), true)
+	}
+	r.t.kill(r.s, gone)
+	if i < len(r.fences)/2 {
+		copy(r.fences[1:], r.fences[:i])
+		r.setFences(r.fences[1:])
+	} else {
+		r.setFences(slices.Delete(r.fences, i, i+1))
+	}
 	return true
 }
 
-// dropNeedless removes the clean absences of a short row.
-func (t *Table) dropNeedless(e entry) {
-	p := e.page()
-	p.filter(func(at int) bool { return !p.absent(at) || t.dirty(p.stamp(at)) })
-	e.setPage(&p)
-}
-
-func (t *Table) lengthen(at *place) {
-	e := at.entry
-	number := t.long.add(e.key(), e.page(), e.has(tagComplete))
-	e.setKind(longRow)
-	e.setWord(uint64(number))
-	e.setValueSize(0)
-}
-
-// shorten undoes lengthen for a row of one leaf, and forgets its frontier.
-func (t *Table) shorten(at *place) {
-	number := int(at.entry.word())
-	r := t.long.rows[number]
-	p := r.leaves[0].page
-	t.move(at, len(p.data))
-	e := at.entry
-	e.setKind(shortRow)
-	e.setPage(&p)
-	copy(e.value(), p.data)
-	if e.untag(tagComplete); r.complete {
-		e.tag(tagComplete)
+// tidy clears away what is needless after page i has changed.
+func (r *row) tidy(i int) {
+	r.absorb(i + 1)
+	r.absorb(i)
+	first := r.first
+	if r.fences == nil && first.length() == 0 && first.has(complete) && !r.s.filter.mayHold(first.hash) &&
+		(!first.has(pinned) || first.word().stamp() < r.s.applied) {
+		r.t.remove(r.s, first)
 	}
-	t.long.freeLeaf(r.leaves[0])
-	t.long.drop(number)
-}
-
-// Cover notes that the table now has every member of a row below frontier, or
-// all members if that is nil.
-func (t *Table) Cover(row, frontier []byte) {
-	at := t.find(row)
-	if at.entry == nil {
-		t.insertRow(&at, row, 0)
-	}
-	if at.entry.kind() == shortRow {
-		if frontier == nil {
-			at.entry.tag(tagComplete)
-			return
-		}
-		t.lengthen(&at)
-	}
-	t.long.setFrontier(t.long.of(at.entry), frontier, frontier == nil)
-}
-
-// Row is a view of a row, valid until the table changes.
-type Row struct {
-	// Complete is set if the table has every member.
-	Complete bool
-	// Frontier is, in an incomplete row, the name below which it has every member.
-	Frontier []byte
-
-	short page
-	long  *pagedRow
-}
-
-// Row views a row, and counts that as a read of it.
-func (t *Table) Row(row []byte) Row {
-	e := t.find(row).entry
-	if e == nil {
-		return Row{Complete: t.whole}
-	}
-	e.warm()
-	return t.view(e)
-}
-
-func (t *Table) view(e entry) Row {
-	if e.kind() == shortRow {
-		return Row{Complete: e.has(tagComplete), short: e.page()}
-	}
-	long := t.long.of(e)
-	return Row{Complete: long.complete, Frontier: long.frontier, long: long}
-}
-
-// HeadExceeds reports whether more than limit bytes lie between the row's first
-// present member and its frontier.
-func (r *Row) HeadExceeds(limit int) bool {
-	if r.long == nil {
-		return false
-	}
-	first, _ := r.long.liveLeaves()
-	for _, l := range r.long.leaves[first:] {
-		if !r.long.covers(l.name(0)) {
-			break
-		}
-		if limit -= len(l.data); limit < 0 {
-			return true
-		}
-	}
-	return false
 }

@@ -1,247 +1,272 @@
 // Package table is the changelog's write-back table: what is known about keys,
 // in front of the delegate.
 //
-// Its unit is the entry: a Point key, or a row with those of its members that
-// are known. Entries lie in pointer-free chunks under an open-addressed index.
-// Each key is a cell, which holds a value or an absence and the stamp of its
-// last record in the log. A cell is dirty until the delegate has that record,
-// and is not evicted before. So the table always overrides the delegate, and the
-// delegate is right about every key that the table does not know.
+// What it knows about one key is a cell: a value or an absence, and the stamp of
+// the key's last record in the log. A Point key's cell is an entry by itself. The
+// cells of a row are packed in pages, and a page is an entry. Entries lie in
+// pointer-free chunks, under a hash index of points and rows.
 //
-// One goroutine uses a Table. Keys must be well formed. Returned slices are lent
-// until the next call.
+// A cell is dirty until the delegate has it, and is not evicted before. So the
+// table always overrides the delegate, and the delegate is right about every key
+// that the table does not know. The key groups are divided into shards, which go
+// to the delegate one [Batch] at a time. A key that comes and goes between two
+// batches never reaches it.
+//
+// One goroutine at a time uses a Table. Keys must be well formed. Returned slices
+// are lent until the next call.
 package table
 
 import (
-	"bytes"
-
-	"github.com/google/btree"
+	"math/bits"
 
 	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
+const maxShards = 16
+
 // Table caches keys and logs changes to them.
 type Table struct {
-	index index
-	arena arena
-	seats seating
-	log   *segment.Buffer
-	// applied is the lowest stamp that the delegate may lack.
-	applied segment.Stamp
-	// whole is set while every key that exists is in the table.
-	whole bool
+	log    *segment.Buffer
+	arena  arena
+	groups ref.Range
+	// A shard has 1<<shardShift key groups.
+	shards     []shard
+	shardShift int
+	// directories lists the pages of each row that has several. Number 0 is not used.
+	directories numbered[[]fence]
 
-	// lastRead spares the write that follows a read its lookup. It is empty once an entry has moved or gone.
-	lastRead place
+	pageSize, filterSize int
+	// overhead is the memory outside the arena: indexes, filters and directories.
+	overhead int
+	// lent is the entry whose value the last Get returned.
+	lent address
+	// members and key are working space.
+	members []member
+	key     []byte
 
-	long longRows
-
-	// roster orders the entries of the watched states, but for some that hold nothing dirty.
-	roster      *btree.BTreeG[rosterKey]
-	rosterBytes int
-	watched     []statebackend.StateID
-
-	// fetched is never read: it keeps the compiler from dropping loads that warm the cache.
-	fetched byte
-
-	// Steps counts the cells that iterators have passed.
+	// Steps counts the cells that scans have passed.
 	Steps uint64
 }
 
-// New returns an empty table that writes to log.
-func New(log *segment.Buffer, delegateEmpty bool) *Table {
-	t := &Table{log: log, applied: segment.FirstStamp, whole: delegateEmpty}
-	t.index.resize(minSlots)
-	t.arena.maxChunk = minChunk
+// shard is the part of the table for one range of key groups.
+type shard struct {
+	index  index
+	filter filter
+	number int
+	// head is the chunk that is being filled, or 0.
+	head int
+	// The cells below frozen have been put in a batch, and the delegate has those below applied.
+	frozen, applied segment.Stamp
+	// dirty is the memory of the cells from frozen on, and of what they keep from eviction.
+	dirty int
+}
+
+// New returns an empty table that writes to log, over an empty delegate.
+func New(log *segment.Buffer, groups ref.Range) *Table {
+	t := &Table{log: log, groups: groups, shardShift: bits.Len(uint((groups.Len() - 1) / maxShards))}
+	t.shards = make([]shard, (groups.Len()-1)>>t.shardShift+1)
+	for i := range t.shards {
+		t.shards[i] = shard{number: i, frozen: segment.FirstStamp, applied: segment.FirstStamp}
+		t.overhead += t.shards[i].index.resize(minSlots)
+	}
+	t.SetBudget(0)
 	return t
+}
+
+// SetBudget scales the table's parts to about how much memory it will be allowed.
+func (t *Table) SetBudget(budget int) {
+	t.arena.maxChunk = powerOfTwo(budget/256, minChunk, maxChunk)
+	t.pageSize = powerOfTwo(budget/256, minPage, maxPage)
+	t.filterSize = powerOfTwo(budget/12/len(t.shards), minFilter, maxFilter)
+}
+
+// powerOfTwo rounds n down, to within limits.
+func powerOfTwo(n, lowest, highest int) int {
+	return 1 << (bits.Len(uint(min(max(n, lowest), highest))) - 1)
 }
 
 // Free gives up the memory. The table must not be used again.
 func (t *Table) Free() {
-	t.index.free()
+	for i := range t.shards {
+		t.shards[i].index.free()
+		t.shards[i].filter.free()
+	}
 	t.arena.free()
 	*t = Table{}
 }
 
-// Size returns the memory in use, with the collector's headroom for what is on the Go heap.
-func (t *Table) Size() int {
-	return len(t.index.slots) + t.arena.size + t.seats.size() + t.long.size + t.rosterBytes
-}
+// Size returns the memory in use.
+func (t *Table) Size() int { return t.arena.size + t.overhead }
 
-// Whole reports whether the delegate holds no key that the table lacks.
-func (t *Table) Whole() bool { return t.whole }
-
-// SetApplied notes that the delegate has every record below stamp.
-func (t *Table) SetApplied(stamp segment.Stamp) { t.applied = stamp }
-
-// cell is what the table knows about one key.
-type cell struct {
-	value []byte
-	stamp segment.Stamp
-	flags flags
-}
-
-type flags uint8
-
-const (
-	// absent marks a cell whose key does not exist.
-	absent flags = 1 << iota
-	// fresh marks a cell whose key is in neither the delegate nor a sealed segment,
-	// for as long as its record is in the open one.
-	fresh
-	// unknown marks the cell of a key that is not in the table. It is never stored.
-	unknown
-)
-
-// missing returns the cell of a key that is not stored, where that may prove its absence.
-func missing(proven bool) cell {
-	if proven {
-		return cell{flags: absent}
+// Dirty returns the memory that is held by changes which are in no batch yet.
+func (t *Table) Dirty() (size int) {
+	for i := range t.shards {
+		size += t.shards[i].dirty
 	}
-	return cell{flags: unknown}
+	return size
 }
 
-func (c cell) result() (value []byte, found, known bool) {
-	return c.value, c.flags&(absent|unknown) == 0, c.flags&unknown == 0
+func (t *Table) shardOf(key []byte) *shard {
+	return &t.shards[(statebackend.GroupOf(key)-t.groups.Start)>>(t.shardShift&63)]
 }
 
-// filled returns the clean cell for what the delegate said.
-func filled(value []byte, found bool) cell {
-	if found {
-		return cell{value: value}
-	}
-	return cell{flags: absent}
-}
+func isPoint(key []byte) bool { return statebackend.StateOf(key).Shape() == statebackend.Point }
 
-func (t *Table) dirty(stamp segment.Stamp) bool { return stamp >= t.applied }
-
-// Get looks up a key whose row takes rowSize bytes.
+// Get looks up a key whose row takes rowSize bytes. Its value outlasts a Trim, until [Table.EndLoan].
 func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
-	at := t.lookup(key[:rowSize])
-	e := at.entry
-	if e == nil {
-		return nil, false, t.whole
+	at, c := t.lookup(key, rowSize)
+	if at.entry != nil {
+		at.warm()
+		t.lent = at.addr
 	}
-	t.lastRead = place{entry: e, slot: unknownSlot, hash: at.hash}
-	e.warm()
-	if e.kind() == point {
-		return e.value(), e.flags()&absent == 0, true
+	return c.value, c.present(), !c.is(unknown)
+}
+
+// Peek is Get, but does not count as a use of the key.
+func (t *Table) Peek(key []byte, rowSize int) (value []byte, found, known bool) {
+	_, c := t.lookup(key, rowSize)
+	return c.value, c.present(), !c.is(unknown)
+}
+
+// EndLoan says that the value from the last Get is no longer in use.
+func (t *Table) EndLoan() { t.lent = 0 }
+
+func (t *Table) lookup(key []byte, rowSize int) (spot, cell) {
+	s := t.shardOf(key)
+	at := t.find(s, key[:rowSize])
+	if at.entry == nil || isPoint(key) {
+		return at, pointCell(s, at)
 	}
-	return t.getMember(e, key[rowSize:]).result()
+	r, name := t.rowAt(s, at), key[rowSize:]
+	i := r.locate(name)
+	p := r.page(i)
+	return r.spot(i), p.cellAt(p.search(name))
+}
+
+func pointCell(s *shard, at spot) cell {
+	if at.entry == nil {
+		return missing(!s.filter.mayHold(at.hash))
+	}
+	return cell{at.value(), at.word()}
 }
 
 // Fill caches what the delegate holds for key, unless the table knows the key already.
-// It returns what the table grew by.
-func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) (grown int) {
-	at, before := t.find(key[:rowSize]), t.Size()
-	if statebackend.StateOf(key).Shape() != statebackend.Point {
-		var m memberRef
-		if t.findMember(&m, &at, key, rowSize).flags&unknown != 0 {
-			t.setMember(&m, &at, key[rowSize:], filled(value, found))
-		}
-	} else if at.entry == nil {
-		t.setPoint(&at, key, filled(value, found))
+func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
+	at, old := t.lookup(key, rowSize)
+	if !old.is(unknown) {
+		return
 	}
-	return t.Size() - before
+	s, c := t.shardOf(key), cell{value: value}
+	if !found {
+		c = missing(true)
+	}
+	if isPoint(key) {
+		t.setPoint(s, at, key, c)
+		if !found {
+			s.filter.futile++
+		}
+		return
+	}
+	r, name := t.openRow(s, key[:rowSize], 0), key[rowSize:]
+	i := r.locate(name)
+	j, _ := r.page(i).search(name)
+	r.store(i, j, false, member{name, c})
 }
 
 // Write logs and caches a put or a delete. The value may be one that the table lent.
-// It returns what the table grew by, which can be far more than was written.
-func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) (grown int) {
-	at := t.lastRead
-	if t.lastRead.entry = nil; at.entry == nil || !bytes.Equal(at.entry.key(), key[:rowSize]) {
-		at = t.lookup(key[:rowSize])
+func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
+	s := t.shardOf(key)
+	if !isPoint(key) {
+		t.writeMember(s, key, rowSize, value, deleted)
+		return
 	}
-	if e := at.entry; e != nil && e.kind() == point && !deleted && e.flags()&absent == 0 && e.valueSize() == len(value) {
-		return t.rewrite(e, key, value)
+	at := t.find(s, key)
+	if next, changed := t.record(s, pointCell(s, at), key, value, deleted); changed {
+		t.setPoint(s, at, key, next)
 	}
-	return t.write(at, key, rowSize, value, deleted)
 }
 
-// rewrite is the commonest write: a point that is present gets a value of the same size.
-func (t *Table) rewrite(e entry, key, value []byte) (grown int) {
-	if t.log.Holds(e.stamp()) {
-		t.log.Overwrite(e.stamp(), len(key), value)
-		copy(e.value(), value)
-		return 0
+// record logs a change, and returns the key's next cell unless the old one still serves.
+// That is unknown if nothing need be kept. Unlike value, its value cannot move while being stored.
+func (t *Table) record(s *shard, old cell, key, value []byte, deleted bool) (next cell, changed bool) {
+	held := t.log.Holds(old.stamp())
+	if deleted && old.is(absent) {
+		return old, false
 	}
-	e.setStamp(t.log.Append(segment.Put, key, value))
-	e.setFlags(0)
-	copy(e.value(), value)
-	if len(t.watched) == 0 {
-		return 0
+	if !deleted && old.present() && len(value) == len(old.value) {
+		if len(value) == 0 {
+			return old, false // a timer that is set again
+		} else if held {
+			t.log.Overwrite(old.stamp(), len(key), value)
+			copy(old.value, value)
+			return old, false
+		}
 	}
-	before := t.Size()
-	t.enrol(e)
-	return t.Size() - before
-}
 
-func (t *Table) write(at place, key []byte, rowSize int, value []byte, deleted bool) (grown int) {
-	before := t.Size()
-	isPoint := statebackend.StateOf(key).Shape() == statebackend.Point
-	var m memberRef
-	var old cell
+	var flags word
 	switch {
-	case !isPoint:
-		old = t.findMember(&m, &at, key, rowSize)
-	case at.entry != nil:
-		old = cell{value: at.entry.value(), stamp: at.entry.stamp(), flags: at.entry.flags()}
-	default:
-		old = missing(t.whole)
+	case old.is(absent) && old.stamp() < s.applied:
+		flags = fresh | created
+	case held:
+		flags = old.word & (fresh | created)
+	case old.stamp() >= s.frozen:
+		flags = old.word & fresh
 	}
-	if old.flags&absent != 0 && deleted {
-		return t.Size() - before
+	if held {
+		t.log.Drop(old.stamp())
 	}
-	if t.log.Holds(old.stamp) && !deleted && old.flags&absent == 0 && len(value) == len(old.value) {
-		t.log.Overwrite(old.stamp, len(key), value)
-		copy(old.value, value)
-		return 0
+	if !deleted {
+		op := segment.Put
+		if flags.is(created) {
+			op = segment.Create
+		}
+		stamp := t.log.Append(op, key, value)
+		return cell{t.log.Value(stamp, len(key), len(value)), wordOf(stamp, flags)}, true
 	}
-	stamp, flags, logged := t.record(old.stamp, old.flags, key, value, deleted)
-	if next := (cell{value: logged, stamp: stamp, flags: flags}); isPoint {
-		t.setPoint(&at, key, next)
-	} else {
-		t.setMember(&m, &at, key[rowSize:], next)
+	if flags.is(created) {
+		return missing(false), true // the put and the delete cancel out
 	}
-	if len(t.watched) > 0 {
-		t.enrol(at.entry)
+	stamp := t.log.Append(segment.Delete, key, nil)
+	if flags.is(fresh) {
+		return missing(false), true
 	}
-	return t.Size() - before
+	return cell{word: wordOf(stamp, absent)}, true
 }
 
-// record makes a change the only live record of its key in the open segment, and
-// returns the parts of the key's new cell. Unlike value, logged cannot move while being stored.
-func (t *Table) record(oldStamp segment.Stamp, old flags, key, value []byte, deleted bool) (stamp segment.Stamp, next flags, logged []byte) {
-	if t.log.Holds(oldStamp) {
-		t.log.Drop(oldStamp)
-		next = old & fresh
-	} else if old&absent != 0 && !t.dirty(oldStamp) {
-		next = fresh
+func (t *Table) setPoint(s *shard, at spot, key []byte, c cell) {
+	if c.is(unknown) {
+		t.remove(s, at)
+		return
 	}
-	op := segment.Put
-	switch {
-	case deleted && next == fresh:
-		return 0, absent, nil // the put and the delete cancel out
-	case deleted:
-		op, next = segment.Delete, absent
-	case next == fresh:
-		op = segment.Create
+	size := entrySize(len(key), len(c.value))
+	if at.entry == nil || !at.suits(size) || t.isFrozen(s, at.addr) {
+		at = t.replace(s, at, t.alloc(s, key, size))
 	}
-	stamp = t.log.Append(op, key, value)
-	return stamp, next, t.log.Value(stamp, len(key), len(value))
+	at.setLength(len(c.value))
+	copy(at.value(), c.value)
+	t.stamp(s, at, c.word)
 }
 
-func (t *Table) setPoint(at *place, key []byte, c cell) {
-	if at.entry == nil {
-		t.insert(at, key, point, len(c.value))
-	} else if room := at.entry.room(); len(c.value) > room || room > 2*len(c.value)+64 {
-		at.entry.setValueSize(0)
-		t.move(at, len(c.value))
+// stamp sets the word of an entry that is not frozen. Its stamp must not fall.
+func (t *Table) stamp(s *shard, at spot, w word) {
+	before := at.word().stamp()
+	if at.setWord(w); before < s.frozen && w.stamp() >= s.frozen {
+		s.dirty += at.weight()
 	}
-	e := at.entry
-	e.setStamp(c.stamp)
-	e.setFlags(c.flags)
-	e.setValueSize(len(c.value))
-	copy(e.value(), c.value)
+	c := t.arena.chunkOf(at.addr)
+	c.newest = max(c.newest, w.stamp())
+}
+
+// kill makes an entry garbage. Its key and value stay readable until the next Trim.
+func (t *Table) kill(s *shard, at spot) {
+	if at.word().stamp() >= s.frozen {
+		s.dirty -= at.weight()
+	}
+	if !t.isFrozen(s, at.addr) {
+		at.setWord(0) // so that no batch takes it
+	}
+	at.tag(dead)
+	t.arena.discard(at.addr, at.size())
 }

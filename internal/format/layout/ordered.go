@@ -30,3 +30,8 @@ func CutOrdered(dst, b []byte) (data, rest []byte, ok bool) {
 	}
 	return nil, nil, false
 }
+
+// AppendRowEnd appends what sorts after every member of a list or a map.
+func AppendRowEnd(row []byte) []byte {
+	return append(row, "\xff\xff\xff\xff\xff\xff\xff\xff\xff"...)
+}

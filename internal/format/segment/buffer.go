@@ -36,6 +36,8 @@ const draftHeaderSize = 8
 type Draft struct {
 	data    []byte
 	records int
+	// deletes is at least the number of live records that are deletes.
+	deletes int
 }
 
 // Size returns the bytes in use, dropped records included.
@@ -77,7 +79,8 @@ func (b *Buffer) Holds(stamp Stamp) bool { return stamp >= b.Start() }
 // Rewrites returns how many records were overwritten or dropped since the last seal.
 func (b *Buffer) Rewrites() int { return b.rewrites }
 
-// Append adds a record, for a key that has no live one here.
+// Append adds a record, for a key that has no live one here but perhaps a delete,
+// which it then supersedes. So the caller need not remember what it has deleted.
 func (b *Buffer) Append(op Op, key, value []byte) Stamp {
 	at := len(b.data)
 	end := at + draftHeaderSize + len(key) + len(value)
@@ -94,6 +97,7 @@ func (b *Buffer) Append(op Op, key, value []byte) Stamp {
 	copy(record[draftHeaderSize:], key)
 	copy(record[draftHeaderSize+len(key):], value)
 	b.records++
+	b.deletes += int(op & Delete)
 	return b.Start() + Stamp(at)
 }
 

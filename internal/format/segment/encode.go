@@ -1,7 +1,11 @@
 package segment
 
 import (
+	"bytes"
 	"encoding/binary"
+	"math/bits"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
@@ -21,6 +25,7 @@ type blockCursor struct {
 // A checkpoint waits for it, so both passes have a short cut for the usual record:
 // one with the same fields as the one before it in its block.
 func (d *Draft) Encode(groups ref.Range) ([]byte, []Block) {
+	d.dropSupersededDeletes()
 	cursors := make([]blockCursor, groups.Len())
 	d.measureBlocks(cursors, groups.Start)
 	extents, total := 0, 0
@@ -43,6 +48,43 @@ func (d *Draft) Encode(groups ref.Range) ([]byte, []Block) {
 	d.fillBlocks(segment, cursors, groups.Start)
 	putIndex(segment, blocks)
 	return segment, blocks
+}
+
+// dropSupersededDeletes leaves one record for each key.
+func (d *Draft) dropSupersededDeletes() {
+	if d.deletes == 0 {
+		return
+	}
+	// An open-addressed set of the deletes so far: half a hash, above the record's offset plus one.
+	const slotSize = 8
+	slots := offheap.Random.Alloc(slotSize << bits.Len(uint(d.deletes+d.deletes/2)))
+	defer offheap.Random.Free(slots)
+	clear(slots)
+	for at, next := 0, 0; at < len(d.data); at = next {
+		op, keySize, body := nextRecord(d.data[at:])
+		if next = at + draftHeaderSize + len(body); op == dropped {
+			continue
+		}
+		hash := xxh3.Hash(body[:keySize])
+		for i := int(hash) * slotSize; ; i += slotSize {
+			place := slots[i&(len(slots)-1):]
+			slot := binary.LittleEndian.Uint64(place)
+			if slot != 0 {
+				if slot>>32 != hash>>32 {
+					continue
+				}
+				earlier := d.data[uint32(slot)-1:]
+				if _, _, key := nextRecord(earlier); !bytes.Equal(key, body[:keySize]) {
+					continue
+				}
+				earlier[0], d.data[at] = byte(dropped), byte(op&^Create) // the key did exist before
+			}
+			if op == Delete {
+				binary.LittleEndian.PutUint64(place, hash>>32<<32|uint64(at+1))
+			}
+			break
+		}
+	}
 }
 
 func (d *Draft) measureBlocks(cursors []blockCursor, firstGroup int) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn-state/cairn/internal/sys/keysort"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -41,9 +42,10 @@ type Merger struct {
 	blocks []Block
 	items  []item
 	// slots is an open-addressed set of items: half a hash, and the item's index plus one.
-	slots        []uint64
-	ranks, spare []rank
-	key          []byte
+	slots []uint64
+	// outcome lists the items that change something.
+	outcome keysort.List
+	key     []byte
 }
 
 // Merge yields the outcome of segments, given oldest first as their blocks, until
@@ -55,8 +57,8 @@ func (m *Merger) Merge(segments [][]Block, order Order, yield func(statebackend.
 			return err
 		}
 		m.rank(order)
-		for _, r := range m.ranks {
-			it := &m.items[r.item]
+		for i := range m.outcome.Len() {
+			it := &m.items[m.outcome.At(i)]
 			change := m.change(it)
 			if _, ok := statebackend.RowSize(change.Key); !ok {
 				return m.blocks[it.block].malformed()
@@ -67,6 +69,18 @@ func (m *Merger) Merge(segments [][]Block, order Order, yield func(statebackend.
 		}
 	}
 	return nil
+}
+
+func (m *Merger) rank(order Order) {
+	m.outcome.Truncate(0)
+	for i := range m.items {
+		if it := &m.items[i]; !it.created || it.valueSize != deletedSize {
+			m.outcome.Add(uint32(i), uint64(it.state))
+		}
+	}
+	if order == KeyOrder {
+		m.outcome.Sort(func(item uint32) []byte { return m.keyOf(&m.items[item]) })
+	}
 }
 
 // takeGroup moves the blocks of the lowest remaining group to m.blocks.

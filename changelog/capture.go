@@ -1,0 +1,85 @@
+package changelog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+// Capture is a snapshot of the delegate that has been asked for.
+// Any goroutine may call its methods.
+type Capture struct {
+	backend *Backend
+	end     ref.Position
+	// abandoned is guarded by the backend's mutex.
+	abandoned bool
+
+	done     chan struct{}
+	snapshot statebackend.Snapshot
+	err      error
+}
+
+// Capture seals the open segment, asks for a snapshot of exactly the log so far, and returns
+// at once. Straight after Cut, that is the state at the cut. Any goroutine may call it.
+func (b *Backend) Capture() (*Capture, error) {
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	if err := b.usable(); err != nil {
+		return nil, err
+	}
+	b.seal()
+	for _, batch := range b.table.FreezeAll() {
+		b.enqueue(feedStep{batch: batch})
+	}
+	b.mu.Lock()
+	c := &Capture{backend: b, end: b.mu.log.end, done: make(chan struct{})}
+	b.mu.Unlock()
+	b.enqueue(feedStep{capture: c})
+	return c, nil
+}
+
+// take ends the capture: with err, or else with a snapshot of the delegate as it is.
+func (c *Capture) take(err error) {
+	b := c.backend
+	if err == nil {
+		if c.snapshot, err = b.config.Delegate.Snapshot(); err != nil {
+			err = b.fail(err)
+		}
+	}
+	b.mu.Lock()
+	abandoned := c.abandoned
+	if c.err = err; err == nil && !abandoned {
+		b.mu.feed.taken = append(b.mu.feed.taken, c)
+	}
+	close(c.done)
+	b.mu.Unlock()
+	if err == nil && abandoned {
+		if err := c.snapshot.Close(); err != nil {
+			b.config.Logger.Warn("an abandoned snapshot was not removed", "error", err)
+		}
+	}
+}
+
+// End returns the position up to which the snapshot holds the log.
+func (c *Capture) End() ref.Position { return c.end }
+
+// Wait returns the snapshot, once only; the caller closes it. If ctx ends first, or
+// the backend is closed, the backend disposes of the snapshot.
+func (c *Capture) Wait(ctx context.Context) (statebackend.Snapshot, error) {
+	waitErr := await(ctx, c.done)
+	b := c.backend
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if i := slices.Index(b.mu.feed.taken, c); i >= 0 {
+		b.mu.feed.taken = slices.Delete(b.mu.feed.taken, i, i+1)
+		return c.snapshot, nil
+	}
+	c.abandoned = true
+	return nil, cmp.Or(waitErr, c.err, b.usable(), errCaptureGone)
+}
+
+var errCaptureGone = errors.New("the capture's snapshot was already taken or given up")

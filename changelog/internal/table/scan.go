@@ -1,0 +1,180 @@
+package table
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/cairn-state/cairn/statebackend"
+)
+
+// Scan visits a span of a row's members, for as long as the table has them all.
+// Unless that is to the end, it returns the gap where it stopped: from there, in
+// the span's direction, to the next names that it may know. Nil bounds are open.
+func (t *Table) Scan(key []byte, span statebackend.Span, visit statebackend.Visitor) (gap statebackend.Span, done bool) {
+	s := t.shardOf(key)
+	at := t.find(s, key)
+	if at.entry == nil {
+		return gapAt(span, nil, nil), !s.filter.mayHold(at.hash)
+	}
+	r := t.rowAt(s, at)
+	for i, step := r.start(span); r.overlaps(i, span); i += step {
+		p := r.page(i)
+		if !p.has(complete) {
+			return gapAt(span, r.bound(i), r.bound(i+1)), false
+		}
+		if p.warm(); !t.scanPage(p, span, visit) {
+			break
+		}
+	}
+	return gap, true
+}
+
+// gapAt leaves out the part of a page's range that lies before the span begins.
+func gapAt(span statebackend.Span, lower, upper []byte) statebackend.Span {
+	if !span.Reverse && bytes.Compare(span.Lower, lower) > 0 {
+		lower = span.Lower
+	} else if span.Reverse && span.Upper != nil && (upper == nil || bytes.Compare(span.Upper, upper) < 0) {
+		upper = span.Upper
+	}
+	return statebackend.Span{Lower: lower, Upper: upper, Reverse: span.Reverse}
+}
+
+// start returns the page where a scan of span begins, and its direction.
+func (r *row) start(span statebackend.Span) (i, step int) {
+	switch {
+	case !span.Reverse:
+		return r.locate(span.Lower), 1
+	case span.Upper == nil:
+		return r.pages() - 1, -1
+	}
+	if i = r.locate(span.Upper); bytes.Equal(r.bound(i), span.Upper) {
+		i--
+	}
+	return i, -1
+}
+
+// overlaps reports whether there is a page i, and the span does not end before it.
+func (r *row) overlaps(i int, span statebackend.Span) bool {
+	switch {
+	case i < 0 || i == r.pages():
+		return false
+	case span.Reverse:
+		return i == r.pages()-1 || bytes.Compare(r.bound(i+1), span.Lower) > 0
+	default:
+		return span.Upper == nil || bytes.Compare(r.bound(i), span.Upper) < 0
+	}
+}
+
+// scanPage visits the present members within span, and reports whether the visitor wants more.
+func (t *Table) scanPage(p page, span statebackend.Span, visit statebackend.Visitor) bool {
+	first, end := 0, p.length()
+	if len(span.Lower) > 0 {
+		first, _ = p.search(span.Lower)
+	}
+	if span.Upper != nil {
+		end, _ = p.search(span.Upper)
+	}
+	i, step := first, 1
+	if span.Reverse {
+		i, step = end-1, -1
+	}
+	for ; first <= i && i < end; i += step {
+		t.Steps++
+		if name, value, w := p.read(i); w.present() && !visit(name, value) {
+			return false
+		}
+	}
+	return true
+}
+
+// Loaded gathers members from the delegate, for Cover. The zero value is empty.
+type Loaded struct {
+	data    []byte
+	members []member
+	bound   []byte
+}
+
+// Add copies a member.
+func (l *Loaded) Add(name, value []byte) {
+	if size := len(name) + len(value); len(l.data)+size > cap(l.data) {
+		l.data = make([]byte, 0, max(size, min(2*cap(l.data)+minPage, 4*maxPage))) // the earlier ones stay where they are
+	}
+	start := len(l.data)
+	l.data = append(append(l.data, name...), value...)
+	l.members = append(l.members, member{l.data[start:][:len(name)], cell{value: l.data[start+len(name):]}})
+}
+
+// Len returns the number of members.
+func (l *Loaded) Len() int { return len(l.members) }
+
+// Stop narrows a gap to what has been loaded of it, given the name that comes next.
+// The new bound is lent until Cover.
+func (l *Loaded) Stop(gap *statebackend.Span, next []byte) {
+	if gap.Reverse {
+		l.bound = append(append(l.bound[:0], next...), 0)
+		gap.Lower = l.bound
+		return
+	}
+	if n := len(l.members); n > 0 {
+		next = between(l.members[n-1].name, next)
+	}
+	l.bound = append(l.bound[:0], next...)
+	gap.Upper = l.bound
+}
+
+func (l *Loaded) reset() {
+	clear(l.members)
+	if l.data, l.members = l.data[:0], l.members[:0]; cap(l.data) > 4*maxPage {
+		l.data = nil
+	}
+}
+
+// Cover takes all that the delegate has in a span, which must lie within a gap that Scan
+// has returned since the last write. The members are in the span's order. It empties loaded.
+func (t *Table) Cover(key []byte, span statebackend.Span, loaded *Loaded) {
+	defer loaded.reset()
+	if span.Reverse {
+		slices.Reverse(loaded.members)
+	}
+	s := t.shardOf(key)
+	r := t.openRow(s, key, 0)
+	if r.fences == nil && span.Upper == nil && len(loaded.members) == 0 {
+		s.filter.futile++
+	}
+	i := r.locate(span.Lower)
+	p := r.page(i)
+	first, _ := p.search(span.Lower)
+	end := p.length()
+	if span.Upper != nil {
+		end, _ = p.search(span.Upper)
+	}
+
+	// Where both have a member, the table's is the newer.
+	all, next := p.appendTo(t.members[:0], 0, first), first
+	for _, m := range loaded.members {
+		order := 1
+		for ; next < end; next++ {
+			if order = compare(p.name(next), m.name); order >= 0 {
+				break
+			}
+			all = p.appendTo(all, next, next+1)
+		}
+		if order != 0 {
+			all = append(all, m)
+		}
+	}
+	all = p.appendTo(all, next, p.length())
+	t.members, end = all, len(all)-(p.length()-end)
+
+	stretches := make([]stretch, 0, 3)
+	if !bytes.Equal(span.Lower, r.bound(i)) {
+		stretches = append(stretches, stretch{r.bound(i), p.has(complete), all[:first]})
+	}
+	covered := stretch{span.Lower, true, all[first:end]}
+	covered.dropAbsences(s.applied)
+	stretches = append(stretches, covered)
+	if !bytes.Equal(span.Upper, r.bound(i+1)) {
+		stretches = append(stretches, stretch{span.Upper, p.has(complete), all[end:]})
+	}
+	r.rewrite(i, stretches...)
+}
