@@ -7,6 +7,21 @@ import (
 	"github.com/cairn-state/cairn/codec"
 )
 
+func ExampleStruct() {
+	type Before struct {
+		Owner   string
+		Balance int32
+	}
+	type After struct {
+		Cents int64 `cairn:"Balance"`
+		Owner string
+		Tags  []string
+	}
+	data, _ := codec.Struct[Before]().Append(nil, Before{Owner: "ana", Balance: 500})
+	fmt.Println(codec.Struct[After]().Decode(data))
+	// Output: {500 ana []} <nil>
+}
+
 func ExampleNew() {
 	durations := codec.New("duration",
 		func(dst []byte, d time.Duration) ([]byte, error) { return append(dst, d.String()...), nil },
@@ -29,12 +44,12 @@ func ExampleUpgrade() {
 		Currency string
 	}
 	// The state used to be declared with codec.Int64.
-	totals := codec.Upgrade(codec.Int64, codec.JSON[Total](), func(cents int64) (Total, error) {
+	totals := codec.Upgrade(codec.Int64, codec.Struct[Total](), func(cents int64) (Total, error) {
 		return Total{Cents: cents, Currency: "USD"}, nil
 	})
 
 	// Declare the state with totals from now on. It reads both encodings, and writes the last.
-	data, err := totals.Append(nil, Total{Cents: 250, Currency: "EUR"})
-	fmt.Println(string(data), err)
-	// Output: {"Cents":250,"Currency":"EUR"} <nil>
+	data, _ := totals.Append(nil, Total{Cents: 250, Currency: "EUR"})
+	fmt.Println(totals.Decode(data))
+	// Output: {250 EUR} <nil>
 }

@@ -30,18 +30,21 @@ func ExampleValue() {
 	store := openInMemory()
 	defer store.Close()
 
-	counts, err := state.NewValue(store, "counts", codec.String, codec.Int64)
-	check(err)
-	for _, word := range []string{"stone", "stone"} {
-		n, _, err := counts.Get(word)
-		check(err)
-		check(counts.Set(word, n+1))
+	type Profile struct {
+		Visits   int64
+		LastPage string
 	}
-	for entry, err := range counts.All() {
+	profiles, err := state.NewValue(store, "profiles", codec.String, codec.Struct[Profile]())
+	check(err)
+	profile, _, err := profiles.Get("ana")
+	check(err)
+	check(profiles.Set("ana", Profile{Visits: profile.Visits + 1, LastPage: "/cart"}))
+
+	for entry, err := range profiles.All() {
 		check(err)
 		fmt.Println(entry.Key, entry.Value)
 	}
-	// Output: stone 2
+	// Output: ana {1 /cart}
 }
 
 func ExampleList() {
