@@ -13,6 +13,6 @@
 //   - One goroutine uses a reader or a writer, and all of its states.
 //   - A reader holds a private copy. Changes to it go nowhere, unless [Reader.Save] writes them out.
 //   - As in a job, declaring a name that is not stored gives an empty state. state.Describe lists what is there.
-//   - A state declared with a TTL hides, and drops, what has expired. Declare it without one to see everything.
+//   - Entries expire by [ReaderOptions.Clock], as in a job that restored them now. To see them as they were, give it the time of the cut.
 //   - Operator state is held in memory, as it is in a job.
 package offline
