@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cairn-state/cairn"
 )
 
 // These stand in for a time in a request for offsets.
@@ -17,6 +19,9 @@ const (
 	logEnd   int64 = -1
 	logStart int64 = -2
 )
+
+// readCommitted is the isolation level at which a topic ends at its first open transaction.
+const readCommitted int8 = 1
 
 // topicID tells a topic from an earlier one of its name. Brokers before 2.8 give zero.
 type topicID = [16]byte
@@ -50,7 +55,7 @@ func describeTopics(ctx context.Context, client *kgo.Client, topics []string) (p
 	return partitions, ids, nil
 }
 
-// listOffset returns logStart or logEnd of one partition. With isolation 1 the end stops at the first open transaction.
+// listOffset returns logStart or logEnd of one partition.
 func listOffset(ctx context.Context, client *kgo.Client, topic string, partition int32, which int64, isolation int8) (int64, error) {
 	asked := kmsg.NewListOffsetsRequestTopicPartition()
 	asked.Partition, asked.Timestamp = partition, which
@@ -92,33 +97,62 @@ func readable(ctx context.Context, client *kgo.Client, topic string, partition, 
 	return start, end, nil
 }
 
+// gapEnd returns the first offset from the given one that may hold a record for a reader.
+func gapEnd(ctx context.Context, client *kgo.Client, topic string, partition int32, from int64, isolation int8) (int64, error) {
+	topics, err := kadm.NewClient(client).ListTopics(ctx, topic)
+	if err != nil {
+		return 0, err
+	}
+	asked := kmsg.NewFetchRequestTopicPartition()
+	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = partition, from, 64<<10
+	request := kmsg.NewPtrFetchRequest()
+	request.IsolationLevel = isolation
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, TopicID: topics[topic].ID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+	response, err := request.RequestWith(ctx, client.Broker(int(topics[topic].Partitions[partition].Leader)))
+	if err != nil || len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return from, err
+	}
+	options := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: from, Topic: topic, Partition: partition}
+	if isolation == readCommitted {
+		options.IsolationLevel = kgo.ReadCommitted()
+	}
+	fetched, next := kgo.ProcessFetchPartition(options, &response.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+	if len(fetched.Records) > 0 {
+		next = fetched.Records[0].Offset
+	}
+	return next, fetched.Err
+}
+
 // checkMember asks the coordinator whether the client is in the group. A process that
 // was paused cannot tell by itself: until its next heartbeat it believes that it is.
+//
+// One member with the protocol of KIP-848 converts a group, and the last one to leave converts it
+// back. Each kind of group answers only its own request, whatever protocol this member speaks.
 func checkMember(ctx context.Context, client *kgo.Client, group string) error {
 	id, _ := client.GroupMetadata()
 	admin := kadm.NewClient(client)
-	// Where the broker is too old for the server-side protocol, the client falls back, and so does this.
-	if client.OptValue(kgo.ServerSideBalancer) == true {
-		if groups, err := admin.DescribeConsumerGroups(ctx, group); err == nil &&
-			slices.ContainsFunc(groups[group].Members, func(m kadm.ConsumerGroupMember) bool { return m.MemberID == id }) {
-			return nil
-		}
-	}
 	groups, err := admin.DescribeGroups(ctx, group)
 	if err = errors.Join(err, groups[group].Err); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return fmt.Errorf("describe group %q: %w", group, err)
 	}
-	if !slices.ContainsFunc(groups[group].Members, func(m kadm.DescribedGroupMember) bool { return m.MemberID == id }) {
-		return errNotMember
+	if slices.ContainsFunc(groups[group].Members, func(m kadm.DescribedGroupMember) bool { return m.MemberID == id }) {
+		return nil
 	}
-	return nil
+	// A broker that is too old for this request has no such group.
+	if converted, err := admin.DescribeConsumerGroups(ctx, group); err == nil &&
+		slices.ContainsFunc(converted[group].Members, func(m kadm.ConsumerGroupMember) bool { return m.MemberID == id }) {
+		return nil
+	}
+	return errNotMember
 }
 
-// refused reports whether err is an answer that asking again will not change.
+// refused reports whether err is an answer that asking again will not change. A broker
+// gives UNKNOWN_SERVER_ERROR for any exception that has no code, so that is not one.
 func refused(err error) bool {
 	_, unauthorized := errors.AsType[*kadm.AuthError](err)
 	answer, answered := errors.AsType[*kerr.Error](err)
-	return unauthorized || answered && !answer.Retriable || errors.Is(err, ErrPartitionCount)
+	return unauthorized || answered && !answer.Retriable && answer != kerr.UnknownServerError ||
+		errors.Is(err, ErrPartitionCount) || errors.Is(err, cairn.ErrNoState)
 }
 
 // mayRejoin reports whether err only says that a membership is out of date.

@@ -44,6 +44,8 @@ var countWords = kafka.Handler[words]{
 	},
 }
 
+var readCommitted = kgo.FetchIsolationLevel(kgo.ReadCommitted())
+
 func ExampleRunner() {
 	cluster := kfake.MustCluster(kfake.SeedTopics(1, "words", "counts"))
 	defer cluster.Close()
@@ -67,7 +69,7 @@ func ExampleRunner() {
 	ended := make(chan error)
 	go func() { ended <- runner.Run(ctx) }()
 
-	client, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.DefaultProduceTopic("words"), kgo.ConsumeTopics("counts"))
+	client, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.DefaultProduceTopic("words"), kgo.ConsumeTopics("counts"), readCommitted)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -89,6 +91,43 @@ func ExampleRunner() {
 	// path 1
 	// stone 2
 	// 2 <nil>
+}
+
+func ExampleTestDriver() {
+	driver, err := kafka.NewTestDriver(context.Background(), kafka.Options{Topics: []string{"words"}}, countWords, time.Now())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer driver.Close()
+	emitted, err := driver.Send(kgo.KeyStringRecord("stone", ""), kgo.KeyStringRecord("stone", ""))
+	for _, record := range emitted {
+		fmt.Printf("%s %s\n", record.Key, record.Value)
+	}
+	stones, _, getErr := driver.State().counts.Get("stone")
+	fmt.Println(stones, errors.Join(err, getErr))
+	// Output:
+	// stone 1
+	// stone 2
+	// 2 <nil>
+}
+
+// Orders are keyed by customer. This passes them on by product, to a group that reads "by-product".
+func ExamplePartition_Rekey() {
+	options := kafka.Options{Topics: []string{"orders"}, RekeyTo: "by-product"}
+	byProduct := kafka.Handler[*kafka.Partition]{
+		Open: func(_ context.Context, p *kafka.Partition) (*kafka.Partition, error) { return p, nil },
+		Record: func(_ context.Context, p *kafka.Partition, order *kgo.Record) error {
+			return p.Rekey(order.Value, order)
+		},
+	}
+	driver, err := kafka.NewTestDriver(context.Background(), options, byProduct, time.Now())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer driver.Close()
+	emitted, err := driver.Send(kgo.KeyStringRecord("ana", "boots"))
+	fmt.Println(emitted[0].Topic, string(emitted[0].Key), err)
+	// Output: by-product boots <nil>
 }
 
 // Each partition gets a sink of its own, and all of them may share one target.
@@ -172,7 +211,7 @@ func runOnFake[S any](options kafka.Options, handler kafka.Handler[S], records .
 	options.Brokers, options.Group = cluster.ListenAddrs(), "example"
 	options.Store = cairn.Options{Storage: storage.NewMemory(), Delegate: memory.New()}
 	runner, runnerErr := kafka.New(options, handler)
-	client, err := kgo.NewClient(kgo.SeedBrokers(options.Brokers...))
+	client, err := kgo.NewClient(kgo.SeedBrokers(options.Brokers...), readCommitted)
 	if err = errors.Join(runnerErr, err); err != nil {
 		log.Fatal(err)
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/atomic"
 	"go.uber.org/goleak"
@@ -66,11 +67,11 @@ type rig struct {
 	onRecord func(context.Context, *tally, *kgo.Record) error
 }
 
-// newRig takes no periodic checkpoints, so that a test decides what is durable.
-func newRig(t *testing.T, topics int, partitions int32) *rig {
+// newRig takes no checkpoints by time, so that a test decides what is durable.
+func newRig(t *testing.T, topics int, partitions int32, cluster ...kfake.Opt) *rig {
 	t.Helper()
 	t.Parallel()
-	r := &rig{Cluster: kafkatest.New(t), t: t, partitions: partitions, storage: faultstore.New(storage.NewMemory()), want: map[int32]map[string]int64{}}
+	r := &rig{Cluster: kafkatest.New(t, cluster...), t: t, partitions: partitions, storage: faultstore.New(storage.NewMemory()), want: map[int32]map[string]int64{}}
 	for range topics {
 		r.topics = append(r.topics, r.Topic(partitions))
 	}
@@ -78,7 +79,7 @@ func newRig(t *testing.T, topics int, partitions int32) *rig {
 		r.want[partition] = map[string]int64{}
 	}
 	r.options = kafka.Options{
-		Brokers: r.Brokers, Group: kafkatest.Name(), Topics: r.topics,
+		Brokers: r.Brokers, Group: kafkatest.Name(), Topics: r.topics, OutputEvery: time.Hour,
 		Client: []kgo.Opt{kgo.HeartbeatInterval(100 * time.Millisecond), kgo.MetadataMinAge(50 * time.Millisecond), kgo.FetchMaxWait(200 * time.Millisecond)},
 		Store: cairn.Options{
 			Storage: r.storage, Delegate: memory.New(), Checkpoints: cairn.CheckpointPolicy{Every: time.Hour},

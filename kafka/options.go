@@ -31,18 +31,44 @@ type Options struct {
 
 	// Store opens each partition's store, under "partition-N" of its Location or
 	// Storage. Start.Savepoint is a destination of [Runner.Savepoint]; Start.Checkpoint
-	// is refused, since each partition numbers its own. Checkpoints.Every defaults to 5 seconds.
+	// is refused, since each partition numbers its own. Start.Empty lets a group that has
+	// made progress begin again without state. Checkpoints.Every defaults to 5 seconds.
 	Store cairn.Options
+
+	// AtLeastOnce makes Emit send each record at once, outside any transaction. After
+	// a failure some are repeated, and a paused worker may send old ones late.
+	AtLeastOnce bool
+	// OutputEvery is the time between checkpoints while output waits for one, from Emit
+	// or in an attached sink. 4 MiB of output bring one sooner. The default is 250 ms.
+	OutputEvery time.Duration
+	// RekeyTo is the topic of [Partition.Rekey], which only this group writes and only
+	// runners read. With EventTime it also carries this group's watermarks, so that
+	// none of its records is late merely because its partition was slower than another.
+	RekeyTo string
 
 	// EventTime gives a record's time in Unix milliseconds, or false if it has none.
 	// Without it there is no watermark. All partitions' goroutines call it.
 	EventTime func(*kgo.Record) (at int64, ok bool)
 	// Lateness is how far a record's time may lie behind the latest of its topic and partition.
 	Lateness time.Duration
-	// IdleAfter is how long an input that has been read to its end may be silent
-	// before it stops holding the watermark back. The default is 1 minute.
+	// MaxAhead is how far a record's time may lie ahead of the clock. A record beyond it is
+	// handled as one without a time, and is counted and logged. The default is 15 minutes.
+	MaxAhead time.Duration
+	// IdleAfter is how long an input may give no time before it stops holding the watermark
+	// back. One that gives no records either must have been read to its end. The default is 1 minute.
 	IdleAfter time.Duration
+	// FollowClock lets the watermark go on at the pace of the clock while all inputs are idle and
+	// read to their ends, so that the last windows close. Records that were merely held up are then late.
+	FollowClock bool
 
+	// PassOver may let a partition go on without a record that its handler fails or panics
+	// on, given as a *RecordError, or without a result that Kafka refuses after Emit has
+	// accepted it, given as a *ResultError. By default the runner fails. To undo the half of
+	// a record, the partition is restored from its checkpoint. Any goroutine may call it.
+	PassOver func(error) bool
+	// OnUnconfirmed decides on emitted records that a checkpoint holds, if the brokers have
+	// forgotten whether they were published. By default the runner fails. Any goroutine may call it.
+	OnUnconfirmed func(records []*kgo.Record) (send bool, err error)
 	// OnOffsetLost may accept a loss of records, by returning the offset to go on
 	// from. By default, and if it returns an error, the runner fails. All partitions' goroutines call it.
 	OnOffsetLost func(*OffsetLostError) (resumeAt int64, err error)
@@ -50,14 +76,15 @@ type Options struct {
 
 // Handler is the user's program. S is whatever it keeps for one partition, usually
 // a struct of typed states. The functions of one partition run one at a time, on its
-// goroutine. An error from any of them ends [Runner.Run], and is in no checkpoint.
+// goroutine. An error or a panic in any of them ends [Runner.Run], and is in no checkpoint.
 // Their context ends when the partition is lost, or is too slow to be handed over.
 type Handler[S any] struct {
 	// Open declares the states on a restored partition, and attaches any sink. It is required.
 	Open func(ctx context.Context, partition *Partition) (S, error)
 	// Record handles one record. It is required.
 	Record func(ctx context.Context, state S, record *kgo.Record) error
-	// EventTimers, if set, is called when the watermark rises, to advance event timers to it.
+	// EventTimers, if set, is called when the watermark rises, to advance event timers to it, and
+	// again while some are due. A checkpoint or a call of Do may come between two timers.
 	EventTimers func(ctx context.Context, state S, watermark int64) error
 	// ProcessingTimers, if set, is called when a processing-time timer may be due, to advance them to now.
 	ProcessingTimers func(ctx context.Context, state S, now int64) error
@@ -71,16 +98,29 @@ func (o Options) validate() error {
 		return errors.New("set Options.Brokers to the address of at least one broker")
 	case o.Group == "":
 		return errors.New("set Options.Group to the name of the consumer group")
-	case len(o.Topics) == 0 || slices.Contains(o.Topics, ""):
-		return errors.New("set Options.Topics to the name of at least one topic")
-	case len(slices.Compact(slices.Sorted(slices.Values(o.Topics)))) < len(o.Topics):
-		return fmt.Errorf("a topic is named twice in %q", o.Topics)
 	case (o.Store.Location == "") == (o.Store.Storage == nil):
 		return errors.New("set exactly one of Options.Store.Location and Options.Store.Storage")
 	case o.Store.Start.Checkpoint != nil:
 		return errors.New("a runner cannot start from a checkpoint ID, since each partition has its own; start from a savepoint")
-	case o.Lateness < 0 || o.IdleAfter < 0:
+	}
+	return nil
+}
+
+// validate checks what a handler needs of the options, with or without brokers.
+func (h Handler[S]) validate(o Options) error {
+	switch {
+	case h.Open == nil || h.Record == nil:
+		return errors.New("a handler needs Open and Record")
+	case len(o.Topics) == 0 || slices.Contains(o.Topics, ""):
+		return errors.New("set Options.Topics to the name of at least one topic")
+	case len(slices.Compact(slices.Sorted(slices.Values(o.Topics)))) < len(o.Topics):
+		return fmt.Errorf("a topic is named twice in %q", o.Topics)
+	case slices.Contains(o.Topics, o.RekeyTo):
+		return fmt.Errorf("topic %q is both an input and Options.RekeyTo; read it with another group", o.RekeyTo)
+	case min(o.Lateness, o.IdleAfter, o.MaxAhead, o.OutputEvery) < 0:
 		return errors.New("a duration in the options is negative")
+	case o.EventTime == nil && (h.EventTimers != nil || o.FollowClock):
+		return errors.New("event time would never move without Options.EventTime")
 	}
 	return nil
 }
@@ -88,6 +128,8 @@ func (o Options) validate() error {
 func (o Options) withDefaults() Options {
 	o.Brokers, o.Topics, o.Client = slices.Clone(o.Brokers), slices.Clone(o.Topics), slices.Clone(o.Client)
 	o.IdleAfter = cmp.Or(o.IdleAfter, time.Minute)
+	o.MaxAhead = cmp.Or(o.MaxAhead, 15*time.Minute)
+	o.OutputEvery = cmp.Or(o.OutputEvery, 250*time.Millisecond)
 	o.Store.Checkpoints.Every = cmp.Or(o.Store.Checkpoints.Every, 5*time.Second)
 	o.Store.StorageTimeout = cmp.Or(o.Store.StorageTimeout, 5*time.Minute)
 	o.Store.Logger = cmp.Or(o.Store.Logger, slog.Default())
@@ -95,36 +137,4 @@ func (o Options) withDefaults() Options {
 		o.Store.Clock = time.Now
 	}
 	return o
-}
-
-// newClient layers the runner's defaults, the user's options, and what the caller must have.
-func (o Options) newClient(required ...kgo.Opt) (*kgo.Client, error) {
-	defaults := []kgo.Opt{kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.MaxBufferedBytes(8 << 20)}
-	client, err := kgo.NewClient(slices.Concat(defaults, o.Client, []kgo.Opt{kgo.SeedBrokers(o.Brokers...)}, required)...)
-	if err != nil {
-		return nil, fmt.Errorf("make a Kafka client: %w", err)
-	}
-	return client, nil
-}
-
-// newLastingClient is for after the brokers have answered once. From then on a
-// hang-up means that one is restarting, and not that TLS or SASL is set up wrongly.
-func (o Options) newLastingClient(required ...kgo.Opt) (*kgo.Client, error) {
-	return o.newClient(append(required, kgo.AlwaysRetryEOF())...)
-}
-
-// checkClient refuses options that would consume behind the runner's back, or lose what it emits.
-func checkClient(client *kgo.Client) error {
-	topics, _ := client.OptValue(kgo.ConsumeTopics).([]string)
-	partitions, _ := client.OptValue(kgo.ConsumePartitions).(map[string]map[int32]kgo.Offset)
-	switch {
-	case len(topics)+len(partitions) > 0 || client.OptValue(kgo.ConsumeRegex) == true ||
-		client.OptValue(kgo.ConsumerGroup) != "" || client.OptValue(kgo.ShareGroup) != "":
-		return errors.New("the client options say what to consume; use Options.Topics and Options.Group")
-	case client.OptValue(kgo.BlockRebalanceOnPoll) == true:
-		return errors.New("the client options have BlockRebalanceOnPoll, which would keep the worker from rejoining or leaving its group")
-	case client.OptValue(kgo.TransactionalID) != "" || client.OptValue(kgo.ManualFlushing) == true || client.OptValue(kgo.RequiredAcks) == kgo.NoAck():
-		return errors.New("the client options ask for transactions, manual flushing or no acknowledgements, but emitted records must be acknowledged as they go")
-	}
-	return nil
 }

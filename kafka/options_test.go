@@ -34,6 +34,14 @@ func TestBadSetUpIsRefusedWithItsCause(t *testing.T) {
 		"what to consume":   client(kgo.ConsumeTopics("other")),
 		"BlockRebalance":    client(kgo.BlockRebalanceOnPoll()),
 		"transactions":      client(kgo.TransactionalID("id")),
+		"RequiredAcks": func(r *rig) {
+			r.options.AtLeastOnce = true
+			r.options.Client = append(r.options.Client, kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite())
+		},
+		"idempotent writes": client(kgo.DisableIdempotentWrite()),
+		"would never move":  func(r *rig) { r.options.FollowClock = true },
+		"both an input":     func(r *rig) { r.options.RekeyTo = r.topics[0] },
+		`topic "nowhere"`:   func(r *rig) { r.options.RekeyTo = "nowhere" },
 		"injected fault":    func(r *rig) { r.storage.Fail(faultstore.Create, "") },
 		"partitions": func(r *rig) {
 			check(r.t, r.storage.Create(r.t.Context(), "partitions", strings.NewReader("junk"), 4))

@@ -9,14 +9,18 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/atomic"
 
+	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/kafka"
+	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/sink/filesink"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -31,8 +35,32 @@ func (r *rig) echo() string {
 	return output
 }
 
-func TestCheckpointWaitsForAllThatWasEmittedBeforeIt(t *testing.T) {
+// values returns those of a topic's committed records.
+func (r *rig) values(topic string) (values []string) {
+	r.t.Helper()
+	for _, record := range r.ReadAll(topic) {
+		values = append(values, string(record.Value))
+	}
+	return values
+}
+
+// wantEchoed wants the first n records of one partition, each once and in order, but for some.
+func (r *rig) wantEchoed(output string, n int, but ...int) {
+	r.t.Helper()
+	var want []string
+	for i := range n {
+		if !slices.Contains(but, i) {
+			want = append(want, fmt.Sprint(i))
+		}
+	}
+	if got := r.values(output); !slices.Equal(got, want) {
+		r.t.Fatalf("the output is %.20q, want %d records in order, but for %v", got, n, but)
+	}
+}
+
+func TestAtLeastOnceCheckpointWaitsForAllThatWasEmittedBeforeIt(t *testing.T) {
 	r := newRig(t, 1, 1)
+	r.options.AtLeastOnce = true
 	fake, output := r.Fake(), r.echo()
 	r.produce(10)
 	unacknowledged := fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.NotEnoughReplicas, Count: -1})
@@ -58,17 +86,58 @@ func TestCheckpointWaitsForAllThatWasEmittedBeforeIt(t *testing.T) {
 }
 
 func TestRefusedRecordEndsTheRunAndIsEmittedByTheNext(t *testing.T) {
-	r := newRig(t, 1, 1)
-	fake, output := r.Fake(), r.echo()
-	r.produce(10)
-	refusal := fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.TopicAuthorizationFailed, Count: -1})
-	if err := r.start().result(); !errors.Is(err, kerr.TopicAuthorizationFailed) {
-		t.Fatalf("Run = %v", err)
+	t.Parallel()
+	for _, atLeastOnce := range []bool{false, true} {
+		t.Run(fmt.Sprint("AtLeastOnce=", atLeastOnce), func(t *testing.T) {
+			r := newRig(t, 1, 1)
+			r.options.AtLeastOnce, r.options.OutputEvery = atLeastOnce, time.Millisecond
+			fake, output := r.Fake(), r.echo()
+			r.produce(10)
+			refusal := fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.TopicAuthorizationFailed, Count: -1})
+			if err := r.start().result(); !errors.Is(err, kerr.TopicAuthorizationFailed) {
+				t.Fatalf("Run = %v", err)
+			}
+			refusal.Remove()
+			r.options.AtLeastOnce = true // which must first publish what the checkpoint holds
+			r.runOnce()
+			r.wantEchoed(output, 10)
+		})
 	}
-	refusal.Remove()
-	r.runOnce()
-	if got := len(r.ReadAll(output)); got != 10 {
-		t.Errorf("the output has %d records", got)
+}
+
+func TestBacklogIsCutBySizeAndWaitsForASlowSink(t *testing.T) {
+	const records, size = 80, 512 << 10
+	r := newRig(t, 1, 1)
+	var out *sink.Sink[[]byte]
+	var committed atomic.Int64
+	open, slow := r.handler.Open, newGate(t)
+	r.handler.Open = func(ctx context.Context, p *kafka.Partition) (_ *tally, err error) {
+		out, err = sink.Attach(ctx, p.Store(), sink.Config[[]byte]{Name: "out", Codec: codec.Bytes, Commit: func(ctx context.Context, c sink.Commit[[]byte]) error {
+			err := slow.wait(ctx)
+			committed.Add(int64(len(c.Results)))
+			return err
+		}})
+		if err != nil {
+			return nil, err
+		}
+		return open(ctx, p)
+	}
+	r.onRecord = func(context.Context, *tally, *kgo.Record) error { return out.Add(make([]byte, size)) }
+	r.produce(records)
+	w := r.start()
+	<-slow.reached
+	// Even cuts that come by other means must not let the output pile up.
+	for range 4 {
+		w.mustCheckpoint(0)
+	}
+	if got := r.handled.Load() * size; got > 17<<20 {
+		t.Errorf("%d MiB of output wait for the sink", got>>20)
+	}
+	slow.open()
+	r.settle(w)
+	w.stop()
+	if committed.Load() != records {
+		t.Errorf("%d results were committed", committed.Load())
 	}
 }
 

@@ -1,22 +1,38 @@
 package kafka
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
-	"sync"
+	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/rawstate"
+	"github.com/cairn-state/cairn/kafka/internal/publish"
 )
 
 // Partition is one partition of all the topics, from [Handler.Open] until it is
 // closed. Use it only in the handler's functions and in those given to [Runner.Do].
 type Partition struct {
-	number int32
-	store  *cairn.Store
-	outbox *outbox
+	number  int32
+	store   *cairn.Store
+	options *Options
+	outlet
+	// cause is the record that is being handled, if any.
+	cause publish.Cause
+	// announcer is nil unless the group passes its watermarks on.
+	announcer *announcer
+}
+
+// outlet is where a partition's emitted records go.
+type outlet struct {
+	defaultTopic string
+	// maxSize returns the limit on the publish.Size of a record.
+	maxSize func(topic string) int
+	send    func(*kgo.Record, publish.Cause) error
 }
 
 // Number returns the partition's number.
@@ -26,92 +42,50 @@ func (p *Partition) Number() int32 { return p.number }
 // runner takes its checkpoints and closes it.
 func (p *Partition) Store() *cairn.Store { return p.store }
 
-// Emit sends a record, which from then on is the client's. It waits only if too many are
-// unacknowledged. No later checkpoint completes before the record is acknowledged,
-// so it is delivered at least once. If Kafka refuses it, the runner fails.
-func (p *Partition) Emit(record *kgo.Record) error { return p.outbox.emit(record) }
-
-// outbox counts the unacknowledged records between each cut and the next.
-type outbox struct {
-	ctx    context.Context
-	fail   context.CancelCauseFunc
-	client *kgo.Client
-
-	mu   sync.Mutex
-	cuts uint64
-	// unacknowledged is keyed by the number of cuts before a record, and holds no zero.
-	unacknowledged map[uint64]int
-	// settled, if someone waits, is closed when a count reaches zero.
-	settled chan struct{}
-}
-
-func newOutbox(ctx context.Context, fail context.CancelCauseFunc, client *kgo.Client) *outbox {
-	return &outbox{ctx: ctx, fail: fail, client: client, unacknowledged: map[uint64]int{}}
-}
-
-func (o *outbox) emit(record *kgo.Record) error {
+// Emit sends a record, which from then on is the runner's. It is published once a
+// checkpoint includes it, and readers of committed records see it exactly once;
+// but see Options.AtLeastOnce. Without a timestamp it gets the clock's.
+//
+// A record that is too large for its topic gives a *ResultError, and changes
+// nothing. The handler may return that, or go on without the record.
+func (p *Partition) Emit(record *kgo.Record) error {
 	if record == nil {
 		return errors.New("the record to emit is nil")
 	}
-	o.mu.Lock()
-	span := o.cuts
-	o.unacknowledged[span]++
-	o.mu.Unlock()
-	o.client.Produce(o.ctx, record, func(record *kgo.Record, err error) {
-		if err != nil {
-			// It stays unacknowledged, so no checkpoint can ever cover it.
-			o.fail(fmt.Errorf("emit a record to topic %q: %w", record.Topic, err))
-			return
+	if record.Topic = cmp.Or(record.Topic, p.defaultTopic); record.Topic == "" {
+		return newResultError(record, p.cause, errors.New("it names no topic"))
+	}
+	if size, limit := publish.Size(record), p.maxSize(record.Topic); size > limit {
+		return newResultError(record, p.cause, fmt.Errorf("it takes %d bytes, and the limit is %d: %w", size, limit, kerr.MessageTooLarge))
+	}
+	rawstate.Of(p.store).NoteChange()
+	if p.announcer.mustPrecede(record) {
+		if err := p.announcer.announce(p.sendTimed); err != nil {
+			return err
 		}
-		o.acknowledge(span)
-	})
-	return context.Cause(o.ctx)
+	}
+	return p.sendTimed(record)
 }
 
-func (o *outbox) acknowledge(span uint64) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.unacknowledged[span]--; o.unacknowledged[span] > 0 {
-		return
+// Rekey emits a record's value, headers and timestamp to Options.RekeyTo, under another key.
+func (p *Partition) Rekey(key []byte, record *kgo.Record) error {
+	if p.options.RekeyTo == "" || record == nil {
+		return errors.New("re-keying needs Options.RekeyTo and a record")
 	}
-	delete(o.unacknowledged, span)
-	if o.settled != nil {
-		close(o.settled)
-		o.settled = nil
-	}
+	return p.Emit(&kgo.Record{Topic: p.options.RekeyTo, Key: key, Value: record.Value, Headers: record.Headers, Timestamp: record.Timestamp})
 }
 
-// cut returns a function that waits for every record so far, those of failed checkpoints too.
-func (o *outbox) cut() func(context.Context) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	last := o.cuts
-	o.cuts++
-	return func(ctx context.Context) error {
-		for settled := o.blocking(last); settled != nil; settled = o.blocking(last) {
-			select {
-			case <-settled:
-			case <-o.ctx.Done():
-				return context.Cause(o.ctx)
-			case <-ctx.Done():
-				return fmt.Errorf("emitted records are still unacknowledged: %w", ctx.Err())
-			}
-		}
+func (p *Partition) sendTimed(record *kgo.Record) error {
+	if record.Timestamp.IsZero() {
+		record.Timestamp = p.options.Store.Clock().Truncate(time.Millisecond)
+	}
+	return p.send(record, p.cause)
+}
+
+// announce passes the watermark on, if it has changed.
+func (p *Partition) announce() error {
+	if !p.announcer.owes() {
 		return nil
 	}
-}
-
-// blocking returns what to wait on, or nil if all spans up to last are acknowledged.
-func (o *outbox) blocking(last uint64) <-chan struct{} {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for span := range o.unacknowledged {
-		if span <= last {
-			if o.settled == nil {
-				o.settled = make(chan struct{})
-			}
-			return o.settled
-		}
-	}
-	return nil
+	return p.announcer.announce(p.sendTimed)
 }

@@ -2,8 +2,6 @@ package kafka
 
 import (
 	"context"
-	"math"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -28,37 +26,30 @@ type input struct {
 	// Latest is the greatest event time so far, if Timed.
 	Latest int64 `cbor:"4,keyasint"`
 	Timed  bool  `cbor:"5,keyasint"`
+	// Senders has the partitions of the group that re-keys into the topic, once one has
+	// announced its watermark. Latest then follows them, and not the records.
+	Senders []sender `cbor:"6,keyasint,omitempty"`
 
-	idle bool
+	idleness idleness
 }
 
 func (in *input) seek(offset int64) { in.Next, in.Epoch = offset, noEpoch }
-
-func (in *input) observe(at int64, ok bool) {
-	if !ok {
-		return
-	}
-	in.idle = false
-	if !in.Timed || at > in.Latest {
-		in.Latest, in.Timed = at, true
-	}
-}
 
 type storedProgress struct {
 	Partitions int32 `cbor:"1,keyasint"`
 	// Inputs keeps a topic that is no longer read, so that it would not be counted twice if it came back.
 	Inputs map[string]input `cbor:"2,keyasint"`
+	// Overflow says which emitted records wait in keyed state.
+	Overflow overflowRange `cbor:"3,keyasint"`
 }
 
-var progressFormat = wire.Format[storedProgress]{Magic: "CAIRNOFF", Version: 1}
+var progressFormat = wire.Format[storedProgress]{Magic: "CAIRNOFF", Version: 2}
 
 // progress is a partition's offsets and event time, which are part of every cut.
 type progress struct {
 	cell   *state.Cell[[]byte]
 	stored storedProgress
 	inputs map[string]*input
-	// announced is the last watermark that was given out.
-	announced int64
 }
 
 func loadProgress(store *cairn.Store, partitions int32, topics []string) (*progress, error) {
@@ -66,7 +57,7 @@ func loadProgress(store *cairn.Store, partitions int32, topics []string) (*progr
 	if err != nil {
 		return nil, err
 	}
-	p := &progress{cell: cell, stored: storedProgress{Partitions: partitions}, inputs: map[string]*input{}, announced: math.MinInt64}
+	p := &progress{cell: cell, stored: storedProgress{Partitions: partitions}, inputs: map[string]*input{}}
 	record, found, err := cell.Get()
 	if found {
 		err = progressFormat.Decode(record, &p.stored)
@@ -81,9 +72,6 @@ func loadProgress(store *cairn.Store, partitions int32, topics []string) (*progr
 		if in, known := p.stored.Inputs[topic]; known {
 			p.inputs[topic] = &in
 		}
-	}
-	if watermark, known := state.Watermark(store); known {
-		p.announced = watermark
 	}
 	return p, checkCount(p.stored.Partitions, partitions)
 }
@@ -133,30 +121,4 @@ func (p *progress) offsets() offsets {
 		all[topic] = kgo.EpochOffset{Epoch: in.Epoch, Offset: in.Next}
 	}
 	return all
-}
-
-// watermark returns the watermark if it has risen. It follows the slowest input that is
-// not idle. If all are it follows the fastest, so that their order of falling idle does not matter.
-func (p *progress) watermark(lateness time.Duration) (watermark int64, risen bool) {
-	var slowest, fastest int64 = math.MaxInt64, math.MinInt64
-	allIdle := true
-	for _, in := range p.inputs {
-		latest := int64(math.MinInt64)
-		if in.Timed {
-			latest = in.Latest
-		}
-		fastest = max(fastest, latest)
-		if !in.idle {
-			slowest, allIdle = min(slowest, latest), false
-		}
-	}
-	if allIdle {
-		slowest = fastest
-	}
-	// One less, because another record of the same instant is not late.
-	if watermark = slowest - lateness.Milliseconds() - 1; watermark > slowest || watermark <= p.announced {
-		return 0, false
-	}
-	p.announced = watermark
-	return watermark, true
 }

@@ -4,17 +4,19 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math"
-	"reflect"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/zeebo/xxh3"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/store/partitioned"
 	"github.com/cairn-state/cairn/storage"
 )
 
-// FuzzRecords gives both of the runner's decoders input with a right checksum.
+// FuzzRecords gives the runner's decoders input with a right checksum.
 func FuzzRecords(f *testing.F) {
 	seed := func(record []byte, err error) {
 		if err != nil {
@@ -22,16 +24,21 @@ func FuzzRecords(f *testing.F) {
 		}
 		f.Add(record[:len(record)-8])
 	}
-	seed(layoutFormat.Encode(&layout{Partitions: 3}))
+	seed([]byte("CAIRNKFK\x00\x01\xa1\x01\x03checksum"), nil)
+	seed(announcementFormat.Encode(&announcement{Partition: 1, Partitions: 2, Watermark: 7}))
 	seed(progressFormat.Encode(&storedProgress{Partitions: 3, Inputs: map[string]input{"a": {Next: 7, Epoch: noEpoch, Topic: topicID{1}, Latest: math.MinInt64, Timed: true}}}))
 	f.Fuzz(func(t *testing.T, unsealed []byte) {
 		record, root := binary.BigEndian.AppendUint64(bytes.Clone(unsealed), xxh3.Hash(unsealed)), storage.NewMemory()
-		if err := root.Create(t.Context(), layoutName, bytes.NewReader(record), int64(len(record))); err != nil {
+		if err := root.Create(t.Context(), "partitions", bytes.NewReader(record), int64(len(record))); err != nil {
 			t.Fatal(err)
 		}
-		err := checkLayout(t.Context(), root, 3)
-		if _, damaged := errors.AsType[*cairn.DamageError](err); err != nil && !damaged && !errors.Is(err, ErrPartitionCount) && !errors.Is(err, cairn.ErrNewerFormat) {
+		_, err := partitioned.Count(t.Context(), root)
+		if _, damaged := errors.AsType[*cairn.DamageError](err); err != nil && !damaged && !errors.Is(err, cairn.ErrNewerFormat) {
 			t.Errorf("an error of no known kind: %v", err)
+		}
+
+		if a, is := asAnnouncement(&kgo.Record{Key: announcementKey, Value: record}); is {
+			new(input).announced(a)
 		}
 
 		var first, second storedProgress
@@ -41,7 +48,7 @@ func FuzzRecords(f *testing.F) {
 		if record, err = progressFormat.Encode(&first); err == nil {
 			err = progressFormat.Decode(record, &second)
 		}
-		if err != nil || !reflect.DeepEqual(first, second) {
+		if err != nil || fmt.Sprint(first) != fmt.Sprint(second) {
 			t.Errorf("%+v is stored again as %+v, %v", first, second, err)
 		}
 	})

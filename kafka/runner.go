@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/store/partitioned"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -23,11 +25,12 @@ const countCheckEvery = 10 * time.Second
 
 // Runner is one worker of a consumer group. Any goroutine may call it.
 type Runner[S any] struct {
-	options Options
-	handler Handler[S]
-	root    storage.Storage
-	logger  *slog.Logger
-	ran     atomic.Bool
+	options  Options
+	handler  Handler[S]
+	root     storage.Storage
+	logger   *slog.Logger
+	ran      atomic.Bool
+	counters counters
 
 	// Run sets these before any partition is assigned.
 	partitions atomic.Int32
@@ -49,14 +52,8 @@ type Runner[S any] struct {
 
 // New checks the options and returns a runner. It contacts nothing.
 func New[S any](options Options, handler Handler[S]) (*Runner[S], error) {
-	if err := options.validate(); err != nil {
+	if err := cmp.Or(options.validate(), handler.validate(options)); err != nil {
 		return nil, err
-	}
-	if handler.Open == nil || handler.Record == nil {
-		return nil, errors.New("a handler needs Open and Record")
-	}
-	if handler.EventTimers != nil && options.EventTime == nil {
-		return nil, errors.New("event timers would never fire without Options.EventTime")
 	}
 	options = options.withDefaults()
 	root := options.Store.Storage
@@ -137,7 +134,7 @@ func (r *Runner[S]) prepare(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	if err := checkClient(client); err != nil {
+	if err := r.options.checkClient(client); err != nil {
 		return err
 	}
 	rebalance, _ := client.OptValue(kgo.RebalanceTimeout).(time.Duration)
@@ -147,12 +144,38 @@ func (r *Runner[S]) prepare(ctx context.Context) error {
 		return err
 	}
 	r.partitions.Store(partitions)
+	if r.options.RekeyTo != "" {
+		if _, _, err := describeTopics(ctx, client, []string{r.options.RekeyTo}); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, r.options.Store.StorageTimeout)
 	defer cancel()
-	if err := claimLayout(ctx, r.root, partitions); err != nil {
+	if err := r.claim(ctx, client); err != nil {
 		return fmt.Errorf("open %s: %w", r.root.Location(), err)
 	}
 	return nil
+}
+
+// claim records the number of partitions at a new location, and checks it at any
+// other. Without it, an added partition would start empty and unaware of the old ones.
+func (r *Runner[S]) claim(ctx context.Context, client *kgo.Client) error {
+	start := r.options.Store.Start
+	stored, err := partitioned.Count(ctx, r.root)
+	if errors.Is(err, storage.ErrNotFound) && !start.Empty && start.Savepoint == nil {
+		// Each partition asks again, so only a clear answer counts. Another worker may have begun meanwhile.
+		progress := r.options.checkNoProgress(ctx, client, func(int32) bool { return true })
+		if stored, err = partitioned.Count(ctx, r.root); errors.Is(err, storage.ErrNotFound) && errors.Is(progress, cairn.ErrNoState) {
+			return progress
+		}
+	}
+	if errors.Is(err, storage.ErrNotFound) {
+		stored, err = partitioned.Claim(ctx, r.root, r.PartitionCount())
+	}
+	if err != nil {
+		return err
+	}
+	return checkCount(stored, r.PartitionCount())
 }
 
 // watchGroup hears why the client left the group, or could not join. It rejoins by itself.
@@ -248,6 +271,7 @@ func (r *Runner[S]) disown(numbers []int32) (tenures []*tenure[S]) {
 	for _, number := range numbers {
 		if t := r.owned[number]; t != nil {
 			delete(r.owned, number)
+			t.wanted.Inc()
 			close(t.leaving)
 			tenures = append(tenures, t)
 		}
@@ -261,7 +285,7 @@ func (r *Runner[S]) handOver(tenures []*tenure[S]) error {
 	defer cancel()
 	// One that is still restoring has nothing to save, and is not waited for.
 	tenures = slices.DeleteFunc(tenures, func(t *tenure[S]) bool {
-		restoring := t.store.Load() == nil && !t.triedLast()
+		restoring := t.open.Load() == nil && !t.triedLast()
 		if restoring {
 			t.drop()
 		}
@@ -308,7 +332,7 @@ func (r *Runner[S]) Partitions() []int32 {
 func (r *Runner[S]) Stores() iter.Seq2[string, *cairn.Store] {
 	return func(yield func(string, *cairn.Store) bool) {
 		for _, t := range r.held() {
-			if store := t.store.Load(); store != nil && !yield(r.options.Group+"/"+partitionName(t.number), store) {
+			if s := t.open.Load(); s != nil && !yield(r.options.Group+"/"+partitioned.Name(t.number), s.store) {
 				return
 			}
 		}
@@ -316,19 +340,32 @@ func (r *Runner[S]) Stores() iter.Seq2[string, *cairn.Store] {
 }
 
 // Health returns nil if all is well. Otherwise it says why the runner has failed,
-// is out of its group, or is reopening a partition, or what its stores complain of.
+// is out of its group, is reopening a partition, cannot fetch or publish, or has time
+// that does not move, or what its stores complain of.
 func (r *Runner[S]) Health() error {
 	r.mu.Lock()
 	failures := []error{r.err, r.groupErr}
 	r.mu.Unlock()
 	for _, t := range r.held() {
-		if store := t.store.Load(); store != nil {
-			failures = append(failures, t.named(store.Health()))
-		} else {
-			failures = append(failures, t.named(t.trouble.Load()))
+		failures = append(failures, t.named(t.trouble.Load()))
+		if s := t.open.Load(); s != nil {
+			failures = append(failures, t.named(s.health()))
 		}
 	}
 	return errors.Join(failures...)
+}
+
+// Stats is what a runner has counted since it was made. A record that is read again after a failure counts again.
+type Stats struct {
+	// FutureRecords had a time beyond Options.MaxAhead.
+	FutureRecords uint64
+	// PassedOver counts the records and results that Options.PassOver has let go.
+	PassedOver uint64
+}
+
+// Stats returns the runner's figures. Each of its Stores has its own.
+func (r *Runner[S]) Stats() Stats {
+	return Stats{FutureRecords: r.counters.futureRecords.Load(), PassedOver: r.counters.passedOver.Load()}
 }
 
 // Do runs a function on a partition's state, between two records, and returns its error.
@@ -336,7 +373,7 @@ func (r *Runner[S]) Health() error {
 // does not have it. Once the function has begun, Do waits for it even if ctx ends.
 //
 // The function sees changes that are not checkpointed yet, and its own are durable
-// only with the next checkpoint. Its error undoes none of them, and does not end Run.
+// only with the next checkpoint. Its error undoes none of them, and does not end Run; its panic does.
 // A handler must not call Do on its own partition.
 func (r *Runner[S]) Do(ctx context.Context, partition int32, function func(S) error) error {
 	r.mu.Lock()
@@ -345,5 +382,16 @@ func (r *Runner[S]) Do(ctx context.Context, partition int32, function func(S) er
 	if t == nil {
 		return &NotAssignedError{partition}
 	}
-	return t.do(ctx, func(s *session[S]) error { return function(s.state) })
+	return t.do(ctx, func(s *session[S]) error {
+		returned := false
+		err := guard(func() error {
+			err := function(s.state)
+			returned = true
+			return err
+		})
+		if !returned {
+			s.ended = err // it may have done half of its work
+		}
+		return err
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/store/partitioned"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -69,7 +70,7 @@ func saveEach[S any](ctx context.Context, tenures []*tenure[S], destination stor
 }
 
 func (t *tenure[S]) savepoint(ctx context.Context, root storage.Storage, options cairn.SavepointOptions) error {
-	destination, err := partitionOf(root, t.number)
+	destination, err := partitioned.Part(root, t.number)
 	if err != nil {
 		return err
 	}
@@ -78,6 +79,9 @@ func (t *tenure[S]) savepoint(ctx context.Context, root storage.Storage, options
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(t.life, cancel)()
+		if err := s.flush(ctx); err != nil {
+			return fmt.Errorf("publish what has been emitted: %w", err)
+		}
 		pending, err = s.store.Savepoint(ctx, destination, options)
 		if options.Stop && err == nil {
 			s.ended = cairn.ErrStopped

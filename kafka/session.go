@@ -6,38 +6,49 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/state"
+	"github.com/cairn-state/cairn/internal/store/partitioned"
+	"github.com/cairn-state/cairn/internal/sys/mailbox"
+	"github.com/cairn-state/cairn/sink"
 )
 
-// session is one opening of a partition's store. It all belongs to the tenure's goroutine.
+// session is one opening of a partition's store, from which it connects a processor
+// to Kafka. It all belongs to the tenure's goroutine. Its context ends with the
+// tenure's life, or with a failure in the background as its cause.
 type session[S any] struct {
-	*tenure[S]
-	options *Options
-	handler *Handler[S]
-	// ctx ends with the tenure's life, or with a failure in the background as its cause.
-	ctx  context.Context
-	fail context.CancelCauseFunc
+	processor[S]
+	tenure *tenure[S]
+	number int32
+	fail   context.CancelCauseFunc
 
-	store     *cairn.Store
-	client    *kgo.Client
-	state     S
-	progress  *progress
+	// client reads the first topic, and asks the brokers for whatever else is needed.
+	client  *kgo.Client
+	readers []*reader
+	batches chan batch
+
 	outbox    *outbox
+	publisher *sink.Committer
+	pacer     pacer
+	// direct is nil unless Options.AtLeastOnce is set.
+	direct    *direct
 	committer *committer
 
-	// handling is set while the handler may have left half a record in the state.
-	handling bool
-	// ended, once set by a call, ends the session.
+	// interleaved says that an event has been dealt with since the last step began, which may have brought work.
+	interleaved bool
+	// ended, once set, ends the session.
 	ended error
 }
 
 // runSession returns nil once the partition has been given up.
 func runSession[S any](t *tenure[S]) (err error) {
-	s := &session[S]{tenure: t, options: &t.runner.options, handler: &t.runner.handler}
+	s := &session[S]{tenure: t, number: t.number, pacer: pacer{lastCut: time.Now(), alarm: mailbox.NewSignal()}}
+	s.processor = processor[S]{
+		options: &t.runner.options, handler: &t.runner.handler, logger: t.logger, counters: &t.runner.counters, skipped: t.skipped, pause: s.attend,
+	}
 	s.ctx, s.fail = context.WithCancelCause(t.life)
 	defer s.fail(nil)
 
@@ -49,38 +60,39 @@ func runSession[S any](t *tenure[S]) (err error) {
 		return err
 	}
 	defer func() {
-		t.store.Store(nil)
+		t.open.Store(nil)
 		s.warn("closing the store failed", s.store.Close())
+		s.closeClients()
 	}()
 	if err := t.confirm(); err != nil {
 		return err
 	}
-	if s.client, err = s.options.newLastingClient(kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords()); err != nil {
+	if err := s.connect(); err != nil {
 		return err
 	}
-	defer s.client.Close()
-	if err := s.resume(); err != nil {
+	receivers, err := s.resume()
+	if err != nil {
 		return err
 	}
-
-	s.outbox = newOutbox(s.ctx, s.fail, s.client)
-	if s.state, err = s.handler.Open(s.ctx, &Partition{number: t.number, store: s.store, outbox: s.outbox}); err != nil {
-		return fmt.Errorf("open the handler: %w", err)
+	out, err := s.openOutlet()
+	if err != nil {
+		return err
 	}
-	if s.handler.Close != nil {
-		defer func() {
-			if closeErr := s.handler.Close(s.ctx, s.state); err == nil && closeErr != nil {
-				err = fmt.Errorf("close the handler: %w", closeErr)
-			}
-		}()
+	if err := s.open(s.number, receivers, out); err != nil {
+		return err
 	}
-	if err = s.serve(); err != nil {
-		// The handler may have seen only a symptom.
-		if cause := cmp.Or(context.Cause(s.ctx), s.store.Err()); cause != nil && !errors.Is(err, cause) {
-			err = errors.Join(cause, err)
-		}
-		s.fail(err)
+	if err = s.serve(); errors.Is(err, errLeft) {
+		return s.close()
 	}
+	// The handler may have seen only a symptom.
+	if cause := cmp.Or(context.Cause(s.ctx), s.store.Err()); cause != nil && !errors.Is(err, cause) {
+		err = errors.Join(cause, err)
+	} else if failed, ok := errors.AsType[*RecordError](err); ok && cause == nil && s.passOver(failed) {
+		s.skipped[s.current] = true
+		err = errPassedOver
+	}
+	s.fail(err)
+	s.warn("the handler was not closed cleanly", s.close())
 	return err
 }
 
@@ -90,203 +102,144 @@ func (s *session[S]) warn(what string, err error) {
 	}
 }
 
+// passOver asks whether the partition may go on without a record or a result. Any goroutine may call it.
+func (s *session[S]) passOver(failure error) (allowed bool) {
+	if s.options.PassOver != nil {
+		s.warn("Options.PassOver failed", guard(func() error {
+			allowed = s.options.PassOver(failure)
+			return nil
+		}))
+	}
+	if allowed {
+		s.counters.passedOver.Inc()
+		s.warn("a record is passed over", failure)
+	}
+	return allowed
+}
+
 func (s *session[S]) openStore() (store *cairn.Store, err error) {
 	options := s.options.Store
 	options.Location, options.Logger = "", s.logger
-	if options.Storage, err = partitionOf(s.runner.root, s.number); err != nil {
+	if options.Storage, err = partitioned.Part(s.tenure.runner.root, s.number); err != nil {
 		return nil, err
 	}
 	if savepoint := options.Start.Savepoint; savepoint != nil {
-		if options.Start.Savepoint, err = partitionOf(savepoint, s.number); err != nil {
+		if options.Start.Savepoint, err = partitioned.Part(savepoint, s.number); err != nil {
 			return nil, err
 		}
 	}
 	return cairn.Open(s.ctx, options)
 }
 
-// resume finds where each input goes on, and checks that its topic still has that offset.
-func (s *session[S]) resume() (err error) {
-	if s.progress, err = loadProgress(s.store, s.runner.PartitionCount(), s.options.Topics); err != nil {
-		return err
-	}
-	for _, topic := range s.options.Topics {
-		var lost *OffsetLostError
-		err := s.persist(func() error {
-			ids, err := s.runner.topicIDs(s.ctx, s.client)
-			if err == nil {
-				lost, err = s.progress.locate(s.ctx, s.client, topic, ids[topic], s.number)
-			}
-			return err
-		})
-		if err == nil && lost != nil {
-			err = s.acceptLoss(lost)
-		}
+// connect makes a reader for each topic, which does not fetch yet.
+func (s *session[S]) connect() error {
+	s.batches = make(chan batch, len(s.options.Topics))
+	for lane, topic := range s.options.Topics {
+		client, err := s.options.newLastingClient(kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords())
 		if err != nil {
 			return err
 		}
+		r := &reader{
+			client: client, topic: topic, partition: s.number, lane: lane, batches: s.batches, room: mailbox.NewSignal(),
+			persist: s.tenure.persist, warn: func(err error) { s.warn("a fetch failed, and will be tried again", err) },
+		}
+		if s.options.EventTime != nil {
+			r.idleAfter = s.options.IdleAfter
+		}
+		if s.options.FollowClock {
+			r.repeat = min(r.idleAfter, time.Second)
+		}
+		r.room.Raise()
+		s.readers = append(s.readers, r)
 	}
+	for _, r := range s.readers {
+		r.all = s.readers
+	}
+	s.client = s.readers[0].client
 	return nil
 }
 
-func (s *session[S]) acceptLoss(lost *OffsetLostError) error {
-	if s.options.OnOffsetLost == nil {
-		return lost
+func (s *session[S]) closeClients() {
+	if s.outbox != nil {
+		s.closeOutlet()
 	}
-	offset, err := s.options.OnOffsetLost(lost)
-	if err != nil {
-		return err
+	for _, r := range s.readers {
+		r.client.Close()
 	}
-	if offset < lost.Start || offset > lost.End {
-		return fmt.Errorf("OnOffsetLost chose offset %d, which is not from %d to %d: %w", offset, lost.Start, lost.End, lost)
-	}
-	s.logger.Warn("records are lost, and OnOffsetLost has accepted that", "topic", lost.Topic, "needed", lost.Offset, "resuming", offset)
-	s.progress.inputs[lost.Topic].seek(offset)
-	return nil
 }
 
 // serve starts the session's helpers, and runs its loop.
 func (s *session[S]) serve() error {
-	s.committer = newCommitter(s.group, s.number, s.logger)
-	// These come after the handler's own hooks, which may still emit.
-	s.store.AddHooks(cairn.Hooks{Cut: s.cut, Completed: s.committer.completed})
+	s.committer = newCommitter(s.tenure.group, s.number, s.logger)
+	// These come after the handler's own hooks, which may still emit, and before the sink's.
+	s.store.AddHooks(cairn.Hooks{Cut: s.cutHook, Completed: s.committer.completed})
+	if err := s.attachSink(); err != nil {
+		return err
+	}
+	defer s.pacer.stop()
 
 	ctx, stop := context.WithCancel(s.ctx)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	defer stop()
-	reader := newReader(s.client, s.number, s.progress.offsets(), s.options)
-	helpers.Go(func() {
-		if err := reader.run(ctx); ctx.Err() == nil {
-			s.fail(err)
-		}
-	})
+	from := s.progress.offsets()
+	for _, r := range s.readers {
+		helpers.Go(func() {
+			if err := r.run(ctx, from[r.topic]); ctx.Err() == nil {
+				s.fail(err)
+			}
+		})
+	}
 	helpers.Go(func() { s.committer.run(ctx) })
+	helpers.Go(func() { s.watchOutput(ctx) })
 
-	s.tenure.store.Store(s.store)
-	s.trouble.Store(nil)
+	s.tenure.open.Store(s)
+	s.tenure.trouble.Store(nil)
 	s.logger.Info("the partition is open", "restore_time", s.store.Stats().RestoreTime)
-	return s.loop(reader.batches)
-}
-
-func (s *session[S]) loop(batches <-chan batch) error {
-	always := make(chan struct{})
-	close(always)
-	var current batch
-	// Processing timers may have come due while nobody had the partition.
-	for s.ended = s.runDue(); s.ended == nil; {
-		// A select chooses at random, and nothing may be handled or cut after a loss.
-		if s.ctx.Err() != nil {
-			return context.Cause(s.ctx)
-		}
-		// Exactly one of these is ready to be chosen, so a batch never keeps the rest waiting.
-		more, next := always, batches
-		if len(current.records) > 0 {
-			next = nil
-		} else {
-			more = nil
-		}
-		select {
-		case <-s.ctx.Done():
-			return context.Cause(s.ctx)
-		case <-s.leaving:
-			if err := context.Cause(s.ctx); err != nil {
-				return err
-			}
-			s.checkpointAndLeave()
-			return nil
-		case <-s.store.Due():
-			s.ended = s.runDue()
-		case call := <-s.calls:
-			call(s)
-			s.ended = cmp.Or(s.ended, s.store.Err())
-		case current = <-next:
-			if current.silent != "" {
-				s.progress.inputs[current.silent].idle = true
-				s.ended = s.advanceWatermark()
-			}
-		case <-more:
-			s.ended = s.handle(current.records[0])
-			current.records = current.records[1:]
+	// Records that are sent at once must not overtake those of an earlier run.
+	if s.direct != nil {
+		if err := s.flush(s.ctx); err != nil {
+			return err
 		}
 	}
-	if s.stopped.Load() {
-		s.committer.commit(s.ctx)
-	}
-	return s.ended
+	return s.loop()
 }
 
-func (s *session[S]) handle(record *kgo.Record) error {
-	// The handler may change the record, or emit it.
-	topic, offset, epoch := record.Topic, record.Offset, record.LeaderEpoch
-	in := s.progress.inputs[topic]
-	// A transaction's marker takes an offset, but is nobody's record.
-	if !record.Attrs.IsControl() {
-		if s.options.EventTime != nil {
-			in.observe(s.options.EventTime(record))
-		}
-		s.handling = true
-		if err := s.handler.Record(s.ctx, s.state, record); err != nil {
-			return fmt.Errorf("topic %q, offset %d: %w", topic, offset, err)
-		}
-		s.handling = false
+// health is for any goroutine, once the session is serving.
+func (s *session[S]) health() error {
+	failures := []error{s.store.Health(), s.stalled.Load()}
+	for _, r := range s.readers {
+		failures = append(failures, r.trouble.Load())
 	}
-	in.Next, in.Epoch = offset+1, epoch
-	return s.advanceWatermark()
+	return errors.Join(failures...)
 }
 
-func (s *session[S]) advanceWatermark() error {
-	if s.options.EventTime == nil {
-		return nil
+func (s *session[S]) cutHook(trigger cairn.Trigger, _ bool) (wait func(context.Context) error, err error) {
+	if err := s.cut(s.outbox.cut); err != nil {
+		return nil, err
 	}
-	watermark, known := s.progress.watermark(s.options.Lateness)
-	if !known {
-		return nil
-	}
-	if err := s.fire(s.handler.EventTimers, watermark); err != nil {
-		return err
-	}
-	return state.AdvanceWatermark(s.store, watermark)
-}
-
-func (s *session[S]) runDue() error {
-	// A cut that fails has been counted and logged; the store says when it has had enough.
-	if triggers, err := s.store.RunDue(); err != nil && (len(triggers) == 0 || s.store.Err() != nil) {
-		return err
-	}
-	return s.fire(s.handler.ProcessingTimers, s.options.Store.Clock().UnixMilli())
-}
-
-func (s *session[S]) fire(timers func(context.Context, S, int64) error, to int64) error {
-	if timers == nil {
-		return nil
-	}
-	s.handling = true
-	if err := timers(s.ctx, s.state, to); err != nil {
-		return fmt.Errorf("timers up to %d: %w", to, err)
-	}
-	s.handling = false
-	return nil
-}
-
-// cut puts the offsets into the cut, and holds it until all that was emitted before it is acknowledged.
-func (s *session[S]) cut(trigger cairn.Trigger, _ bool) (func(context.Context) error, error) {
-	if s.handling {
-		return nil, errMidRecord
-	}
+	s.pacer.cut()
 	if trigger.IsCheckpoint() {
 		s.committer.expect(trigger.ID, s.progress.offsets())
 	}
-	return s.outbox.cut(), s.progress.save()
+	if s.direct != nil {
+		wait = s.direct.cut()
+	}
+	return wait, nil
 }
 
 // checkpointAndLeave finishes the store, which unlike a plain checkpoint also waits for its sinks.
 func (s *session[S]) checkpointAndLeave() {
+	err := s.flush(s.ctx)
 	last := s.store.NextCut()
-	if err := s.store.Finish(s.ctx); err != nil {
-		s.unsaved.Store(s.named(fmt.Errorf("the last checkpoint: %w", err)))
+	if err == nil {
+		err = s.store.Finish(s.ctx)
+	}
+	if err != nil {
+		s.tenure.unsaved.Store(s.tenure.named(fmt.Errorf("the last checkpoint: %w", cmp.Or(s.publisher.Err(), err))))
 		return
 	}
-	s.saved.Store(true)
+	s.tenure.saved.Store(true)
 	s.committer.completed(last)
 	s.committer.commit(s.ctx)
 }

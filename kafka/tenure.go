@@ -12,6 +12,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/kafka/internal/publish"
 )
 
 // tenure is one partition from its assignment until it is revoked or lost. Its
@@ -30,9 +31,14 @@ type tenure[S any] struct {
 	done    chan struct{}
 	calls   chan func(*session[S])
 
-	// store is nil unless a session is handling records.
-	store atomic.Pointer[cairn.Store]
-	// trouble is what keeps the partition from being open.
+	// wanted is above zero if leaving or calls may be ready, and is cheaper to ask.
+	wanted atomic.Int32
+	// skipped has the records that Options.PassOver has let go. It belongs to the goroutine.
+	skipped map[publish.Cause]bool
+
+	// open is nil unless a session is handling records.
+	open atomic.Pointer[session[S]]
+	// trouble is what keeps the partition from being open, or from being read.
 	trouble atomic.Error
 	// saved and unsaved give the outcome of the last checkpoint, and stopped that of a stop.
 	saved, stopped atomic.Bool
@@ -42,7 +48,7 @@ type tenure[S any] struct {
 func newTenure[S any](life context.Context, runner *Runner[S], group *kgo.Client, number int32) *tenure[S] {
 	t := &tenure[S]{
 		runner: runner, group: group, number: number, logger: runner.logger.With("partition", number),
-		leaving: make(chan struct{}), done: make(chan struct{}), calls: make(chan func(*session[S])),
+		leaving: make(chan struct{}), done: make(chan struct{}), calls: make(chan func(*session[S])), skipped: map[publish.Cause]bool{},
 	}
 	t.life, t.drop = context.WithCancel(life)
 	return t
@@ -69,6 +75,8 @@ func (t *tenure[S]) run(former *tenure[S]) {
 		switch {
 		case err == nil || t.life.Err() != nil || t.stopped.Load():
 			return
+		case errors.Is(err, errPassedOver):
+			continue
 		case !t.mayReopen(err):
 			t.runner.fail(t.named(err))
 			return
@@ -100,7 +108,7 @@ func (t *tenure[S]) mayReopen(err error) bool {
 // confirm returns nil once the coordinator has said that the worker is a member, and the
 // partition has not been taken from it. That spares a successor; safety rests on fencing.
 func (t *tenure[S]) confirm() error {
-	err := t.persist(func() error { return checkMember(t.life, t.group, t.runner.options.Group) })
+	err := t.persist(t.life, func() error { return checkMember(t.life, t.group, t.runner.options.Group) })
 	if err != nil {
 		return err
 	}
@@ -118,6 +126,8 @@ func (t *tenure[S]) do(ctx context.Context, function func(*session[S]) error) er
 		return err
 	}
 	result := make(chan error, 1)
+	t.wanted.Inc()
+	defer t.wanted.Dec()
 	select {
 	case t.calls <- func(s *session[S]) { result <- function(s) }:
 		return <-result
@@ -138,17 +148,22 @@ func newBackOff() *backoff.ExponentialBackOff {
 	return pauses
 }
 
-// persist repeats a request to Kafka until it succeeds, is refused, or the tenure ends.
-func (t *tenure[S]) persist(request func() error) error {
-	_, err := backoff.Retry(t.life, func() (struct{}, error) {
+// persist repeats a request to Kafka until it succeeds, is refused, or ctx ends.
+func (t *tenure[S]) persist(ctx context.Context, request func() error) error {
+	troubled := false
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		err := request()
 		if refused(err) {
 			err = backoff.Permanent(err)
 		}
 		return struct{}{}, err
 	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(0), backoff.WithNotify(func(err error, _ time.Duration) {
+		troubled = true
 		t.trouble.Store(err)
 		t.logger.Warn("a request to Kafka failed, and will be tried again", "error", err)
 	}))
+	if troubled && err == nil {
+		t.trouble.Store(nil)
+	}
 	return err
 }

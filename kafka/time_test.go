@@ -2,15 +2,19 @@ package kafka_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/atomic"
 
+	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/kafka"
 	"github.com/cairn-state/cairn/state"
@@ -87,18 +91,16 @@ func TestInputWithUnreadRecordsIsNotIdle(t *testing.T) {
 	})
 	r.send(0, "500")
 	r.send(1, "100")
-	r.start()
-	eventually(t, "the quick topic is read", func() bool { return r.handled.Load() == 1 })
-
-	asked := atomic.NewInt64(0)
-	fake.ControlKey(int16(kmsg.ListOffsets), func(kmsg.Request) (kmsg.Response, error, bool) {
-		fake.KeepControl()
-		asked.Inc()
-		return nil, nil, false
-	})
-	eventually(t, "idleness has been checked several times", func() bool { return asked.Load() >= 8 })
-	if got := heard.Load(); got != 0 {
-		t.Fatalf("the watermark rose to %d past an unread record", got)
+	asked := fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Topic: r.topics[1], Observe: true, Count: -1})
+	w := r.start()
+	// Twice to open the partition, and then for the other topic's record or for idleness.
+	eventually(t, "the slow topic's end has been asked for", func() bool { return asked.Hits() >= 3 })
+	<-fetches.reached
+	for range 100 {
+		w.do(0, func(*tally) error { return nil })
+	}
+	if got := heard.Load(); got != 0 || r.handled.Load() != 0 {
+		t.Fatalf("past an unread record, %d were handled and the watermark rose to %d", r.handled.Load(), got)
 	}
 	fetches.open()
 	eventually(t, "both are idle", func() bool { return heard.Load() == 499 })
@@ -127,4 +129,77 @@ func TestProcessingTimerFiresOnAnIdlePartitionAfterItMoves(t *testing.T) {
 	r.options.Store.Clock = func() time.Time { return time.Now().Add(25 * time.Hour) }
 	r.want[0]["tomorrow"] = 1
 	r.runOnce()
+}
+
+func TestClockClosesTheLastWindowOfASilentPartition(t *testing.T) {
+	r := newRig(t, 2, 1)
+	heard := r.timeByValue()
+	r.options.IdleAfter, r.options.FollowClock = 20*time.Millisecond, true
+	r.send(0, "500")
+	r.start()
+	eventually(t, "event time has gone on", func() bool { return heard.Load() > 600 })
+}
+
+func TestRecordFromTheFutureIsCountedAndMovesNothing(t *testing.T) {
+	r := newRig(t, 1, 1)
+	heard := r.timeByValue()
+	r.send(0, "500")
+	r.send(0, strconv.FormatInt(time.Now().AddDate(1, 0, 0).UnixMilli(), 10))
+	r.send(0, "600")
+	w := r.start()
+	r.settle(w)
+	eventually(t, "the watermark follows the honest records", func() bool { return heard.Load() == 599 })
+	if got := w.Stats().FutureRecords; got != 1 {
+		t.Errorf("%d records were counted", got)
+	}
+}
+
+func TestBurstOfTimersLetsCheckpointsAndTheEndThrough(t *testing.T) {
+	const count = 100
+	r := newRig(t, 1, 1)
+	output := r.Topic(1)
+	r.timeByValue()
+	var timers *state.Timers[int]
+	open := r.handler.Open
+	r.handler.Open = func(ctx context.Context, p *kafka.Partition) (_ *tally, err error) {
+		if timers, err = state.NewEventTimers(p.Store(), "timers", codec.Int); err != nil {
+			return nil, err
+		}
+		return open(ctx, p)
+	}
+	r.onRecord = func(_ context.Context, _ *tally, record *kgo.Record) (err error) {
+		for i := 0; i < count && err == nil && record.Offset == 0; i++ {
+			err = timers.Set(i, int64(100+i))
+		}
+		return err
+	}
+	var fired atomic.Int64
+	var w atomic.Pointer[worker]
+	var pending *cairn.Pending
+	r.handler.EventTimers = func(ctx context.Context, s *tally, watermark int64) error {
+		return timers.Advance(watermark, func(i int, _ int64) (err error) {
+			switch fired.Inc() {
+			case 10:
+				pending, err = s.Store().Job().Checkpoint()
+			case 40:
+				if _, err = pending.Wait(ctx); err == nil {
+					w.Load().cancel()
+					eventually(t, "the partition is given up", func() bool { return len(w.Load().Partitions()) == 0 })
+				}
+			}
+			return errors.Join(err, s.Emit(&kgo.Record{Topic: output, Value: fmt.Append(nil, i)}))
+		})
+	}
+	w.Store(r.start())
+	r.send(0, "1")
+	r.send(0, "1000")
+	check(t, w.Load().result())
+	if got := fired.Load(); got == count {
+		t.Error("the worker ended only after the last timer")
+	}
+	// No record comes, so only the restored state says that they are due.
+	next := r.start()
+	eventually(t, "the rest have fired", func() bool { return fired.Load() == count })
+	next.stop()
+	r.wantEchoed(output, count)
 }

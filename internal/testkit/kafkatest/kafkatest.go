@@ -29,25 +29,35 @@ type Cluster struct {
 
 	t    testing.TB
 	fake *kfake.Cluster
+	// signIn is given to every client.
+	signIn []kgo.Opt
 }
 
-// New returns a cluster that lasts until the test ends.
-func New(t testing.TB) *Cluster {
+// New returns a cluster that lasts until the test ends. With options for kfake, it skips a test on real brokers.
+func New(t testing.TB, options ...kfake.Opt) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, SessionTimeout: 6 * time.Second}
 	if brokers := os.Getenv("CAIRN_TEST_KAFKA"); brokers != "" {
-		c.Brokers = strings.Split(brokers, ",")
+		if c.Brokers = strings.Split(brokers, ","); len(options) > 0 {
+			c.Fake()
+		}
 	} else {
 		var err error
-		c.fake, err = kfake.NewCluster(kfake.NumBrokers(2), kfake.GroupMinSessionTimeout(time.Second),
-			kfake.BrokerConfigs(map[string]string{"group.consumer.heartbeat.interval.ms": "100"}))
+		c.fake, err = kfake.NewCluster(append(options, kfake.NumBrokers(2), kfake.GroupMinSessionTimeout(time.Second),
+			kfake.BrokerConfigs(map[string]string{"group.consumer.heartbeat.interval.ms": "100"}))...)
 		c.check(err)
 		t.Cleanup(c.fake.Close)
 		c.Brokers, c.SessionTimeout = c.fake.ListenAddrs(), 3*time.Second
 	}
+	c.SignIn()
+	return c
+}
+
+// SignIn replaces Client and Admin, and gives them and all later clients the options.
+func (c *Cluster) SignIn(options ...kgo.Opt) {
+	c.signIn = options
 	c.Client = c.NewClient(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	c.Admin = kadm.NewClient(c.Client)
-	return c
 }
 
 func (c *Cluster) check(err error) {
@@ -69,7 +79,7 @@ func (c *Cluster) Fake() *kfake.Cluster {
 // NewClient returns a client that is closed when the test ends.
 func (c *Cluster) NewClient(options ...kgo.Opt) *kgo.Client {
 	c.t.Helper()
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(c.Brokers...), kgo.MetadataMinAge(50*time.Millisecond))...)
+	client, err := kgo.NewClient(append(append(options, c.signIn...), kgo.SeedBrokers(c.Brokers...), kgo.MetadataMinAge(50*time.Millisecond))...)
 	c.check(err)
 	c.t.Cleanup(client.Close)
 	return client
@@ -104,20 +114,32 @@ func (c *Cluster) Produce(records ...*kgo.Record) {
 	c.check(c.Client.ProduceSync(c.t.Context(), records...).FirstErr())
 }
 
-// ReadAll returns every record that a topic has at present. It must hold no transactions.
+// ReadAll returns every committed record that a topic has at present, up to its first open transaction.
 func (c *Cluster) ReadAll(topic string) (records []*kgo.Record) {
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(c.t.Context(), Patience)
 	defer cancel()
-	ends, err := c.Admin.ListEndOffsets(ctx, topic)
+	ends, err := c.Admin.ListCommittedOffsets(ctx, topic)
 	c.check(err)
-	var total int64
-	ends.Each(func(end kadm.ListedOffset) { total += end.Offset })
-	reader := c.NewClient(kgo.ConsumeTopics(topic))
-	for int64(len(records)) < total {
+	unread := map[int32]int64{}
+	ends.Each(func(end kadm.ListedOffset) {
+		if end.Offset > 0 {
+			unread[end.Partition] = end.Offset
+		}
+	})
+	reader := c.NewClient(kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
+	defer reader.Close()
+	for len(unread) > 0 {
 		fetches := reader.PollFetches(ctx)
 		c.check(fetches.Err())
-		records = append(records, fetches.Records()...)
+		fetches.EachRecord(func(record *kgo.Record) {
+			if record.Offset < unread[record.Partition] && !record.Attrs.IsControl() {
+				records = append(records, record)
+			}
+			if record.Offset+1 >= unread[record.Partition] {
+				delete(unread, record.Partition)
+			}
+		})
 	}
 	return records
 }

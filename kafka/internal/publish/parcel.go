@@ -1,0 +1,165 @@
+package publish
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/format/wire"
+)
+
+// Cause is the record whose handler emitted a result. Topic is empty if there was none.
+type Cause struct {
+	Topic  string
+	Offset int64
+}
+
+// Result is an emitted record, with its cause.
+type Result struct {
+	kgo.Record
+	Cause Cause
+}
+
+// Parcel is a run of results, as a checkpoint stores it. The zero value is empty.
+type Parcel struct {
+	// Origin is set by [Target.Add].
+	Origin Origin   `cbor:"1,keyasint"`
+	Topics []string `cbor:"2,keyasint"`
+	Count  int      `cbor:"3,keyasint"`
+	// Packed has the results one after another, in the order of Append's fields.
+	Packed []byte `cbor:"4,keyasint"`
+}
+
+var (
+	parcelFormat = wire.Format[Parcel]{Magic: "CAIRNKOU", Version: 1}
+	// ParcelCodec stores a parcel with a version and a checksum.
+	ParcelCodec = codec.New("cairn.kafka.output",
+		func(dst []byte, p Parcel) ([]byte, error) {
+			record, err := parcelFormat.Encode(&p)
+			if len(dst) == 0 {
+				return record, err
+			}
+			return append(dst, record...), err
+		},
+		func(record []byte) (p Parcel, err error) {
+			err = parcelFormat.Decode(record, &p)
+			return p, err
+		})
+
+	errMalformed = errors.New("a parcel of emitted records is malformed")
+)
+
+// Append copies a record into the parcel.
+func (p *Parcel) Append(record *kgo.Record, cause Cause) {
+	b := binary.AppendVarint(p.Packed, p.topicNumber(record.Topic))
+	b = binary.AppendVarint(b, int64(record.Partition))
+	b = binary.AppendVarint(b, record.Timestamp.UnixMilli())
+	b = appendNullable(appendNullable(b, record.Key), record.Value)
+	b = binary.AppendVarint(b, int64(len(record.Headers)))
+	for _, header := range record.Headers {
+		b = append(binary.AppendVarint(b, int64(len(header.Key))), header.Key...)
+		b = appendNullable(b, header.Value)
+	}
+	b = binary.AppendVarint(b, p.topicNumber(cause.Topic))
+	p.Packed = binary.AppendVarint(b, cause.Offset)
+	p.Count++
+}
+
+func (p *Parcel) topicNumber(topic string) int64 {
+	number := slices.Index(p.Topics, topic)
+	if number < 0 {
+		number, p.Topics = len(p.Topics), append(p.Topics, topic)
+	}
+	return int64(number)
+}
+
+// appendNullable keeps nil apart from empty, since a nil value deletes its key.
+func appendNullable(b, field []byte) []byte {
+	if field == nil {
+		return binary.AppendVarint(b, -1)
+	}
+	return append(binary.AppendVarint(b, int64(len(field))), field...)
+}
+
+// Unpack returns the results, whose keys and values lie in the parcel.
+func (p *Parcel) Unpack() ([]Result, error) {
+	const smallestResult = 8
+	if p.Count < 0 || p.Count > len(p.Packed)/smallestResult {
+		return nil, errMalformed
+	}
+	results, u := make([]Result, p.Count), unpacker{rest: p.Packed}
+	for i := range results {
+		r := &results[i]
+		r.Topic, r.Partition, r.Timestamp = u.topic(p.Topics), int32(u.number()), time.UnixMilli(u.number())
+		r.Key, r.Value = u.nullable(), u.nullable()
+		for left := u.number(); left > 0 && !u.failed; left-- {
+			r.Headers = append(r.Headers, kgo.RecordHeader{Key: string(u.nullable()), Value: u.nullable()})
+		}
+		r.Cause = Cause{u.topic(p.Topics), u.number()}
+	}
+	if u.failed || len(u.rest) > 0 {
+		return nil, fmt.Errorf("%w: it does not hold the %d that it counts", errMalformed, p.Count)
+	}
+	return results, nil
+}
+
+// unpacker gives zeros once it has failed.
+type unpacker struct {
+	rest   []byte
+	failed bool
+}
+
+func (u *unpacker) fail() { u.rest, u.failed = nil, true }
+
+func (u *unpacker) number() int64 {
+	n, size := binary.Varint(u.rest)
+	if size <= 0 {
+		u.fail()
+		return 0
+	}
+	u.rest = u.rest[size:]
+	return n
+}
+
+func (u *unpacker) nullable() (field []byte) {
+	switch size := u.number(); {
+	case size < -1 || size > int64(len(u.rest)):
+		u.fail()
+	case size >= 0:
+		field, u.rest = u.rest[:size:size], u.rest[size:]
+	}
+	return field
+}
+
+func (u *unpacker) topic(topics []string) string {
+	number := u.number()
+	if number < 0 || number >= int64(len(topics)) {
+		u.fail()
+		return ""
+	}
+	return topics[number]
+}
+
+// Size returns the bytes of a batch that holds only this record, before compression.
+func Size(record *kgo.Record) int {
+	const batchHeader, attributesAndDeltas = 65, 3
+	size := attributesAndDeltas + prefixed(len(record.Key)) + prefixed(len(record.Value)) + varintSize(len(record.Headers))
+	for _, header := range record.Headers {
+		size += prefixed(len(header.Key)) + prefixed(len(header.Value))
+	}
+	return batchHeader + prefixed(size)
+}
+
+func prefixed(length int) int { return varintSize(length) + length }
+
+func varintSize(n int) (size int) {
+	for size = 1; n >= 0x40; size++ {
+		n >>= 7
+	}
+	return size
+}
