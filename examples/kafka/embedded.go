@@ -35,6 +35,7 @@ func runEmbedded(ctx context.Context, flags *flags) error {
 		if err := table.Report(flags.Out, w.progress); err != nil {
 			return err
 		}
+		w.progress.Printf("%d counts of a destination's day have gone to %q; the last days wait for later flights", w.results.Load(), dailyTopic(flags.topic))
 		if flags.serve {
 			<-ctx.Done()
 		}
@@ -56,7 +57,7 @@ func resumeReloaded(lost *kafka.OffsetLostError) (int64, error) {
 	return lost.Offset, nil
 }
 
-// awaitRows returns once this worker has every partition, and they have counted all rows.
+// awaitRows returns once this worker has every partition, and both stages have counted all rows.
 func (w *worker) awaitRows(ctx context.Context, want int64) error {
 	for {
 		var rows int64
@@ -66,7 +67,7 @@ func (w *worker) awaitRows(ctx context.Context, want int64) error {
 			rows += n
 			return err
 		})
-		if err == nil && rows == want && len(partitions) == w.flags.partitions {
+		if err == nil && rows == want && len(partitions) == w.flags.partitions && w.arrivals.Load() >= want-w.resumedAt.Load() {
 			return nil
 		}
 		select {

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/cairn-state/cairn/examples/internal/fleet"
 	"github.com/cairn-state/cairn/kafka"
 	"github.com/cairn-state/cairn/materializer"
+	"github.com/cairn-state/cairn/storage/s3"
 )
 
 const maxPartitions = 1024
@@ -26,6 +28,7 @@ type flags struct {
 	topic, group, http string
 	partitions         int
 	sessionTimeout     time.Duration
+	idleAfter          time.Duration
 	load, serve        bool
 	// embedded says that brokers is this process's own.
 	embedded bool
@@ -40,12 +43,13 @@ func parseFlags() (*flags, error) {
 		}
 		return nil
 	})
-	flag.StringVar(&f.topic, "topic", "flights", "`topic` of flights; totals go to the same name with -totals")
-	flag.StringVar(&f.group, "group", "aircraft", "consumer `group`")
+	flag.StringVar(&f.topic, "topic", "flights", "`topic` of flights; the job writes to the same name with -totals, -by-destination and -daily")
+	flag.StringVar(&f.group, "group", "aircraft", "consumer `group`; the second stage has the same name with -daily")
 	flag.StringVar(&f.http, "http", "127.0.0.1:0", "`address` to serve the state and metrics on; port 0 is any free one")
 	flag.IntVar(&f.partitions, "partitions", 8, "partitions of the topics that are made")
 	flag.DurationVar(&f.sessionTimeout, "session-timeout", 45*time.Second, "silence after which the group drops a worker")
-	flag.BoolVar(&f.load, "load", false, "with -brokers: make both topics, send -input, and exit")
+	flag.DurationVar(&f.idleAfter, "idle-after", time.Minute, "silence after which a partition no longer keeps a day from ending")
+	flag.BoolVar(&f.load, "load", false, "with -brokers: make the topic, send -input, and exit")
 	flag.BoolVar(&f.serve, "serve", false, "without -brokers: keep serving once the input is counted, until Ctrl-C")
 	if err := f.Parse("without -brokers: CSV `file` for the result, sorted by tailnum"); err != nil {
 		return nil, err
@@ -66,9 +70,13 @@ func parseFlags() (*flags, error) {
 	return &f, fleet.CheckOut(f.Out, f.Input)
 }
 
-func (w *worker) options(ctx context.Context) (kafka.Options, error) {
+// options returns those of both stages.
+func (w *worker) options(ctx context.Context) (first, second kafka.Options, err error) {
 	f := w.flags
 	store, err := f.Options(ctx)
+	if err != nil {
+		return first, second, err
+	}
 	store.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	store.Listener = cairn.Listener{
 		CheckpointEnded: func(result cairn.Result, err error) {
@@ -82,12 +90,20 @@ func (w *worker) options(ctx context.Context) (kafka.Options, error) {
 			}
 		},
 	}
-	options := kafka.Options{
-		Brokers: f.brokers, Group: f.group, Topics: []string{f.topic}, Store: store,
+	first = kafka.Options{
+		Brokers: f.brokers, Group: f.group, Topics: []string{f.topic}, RekeyTo: rekeyedTopic(f.topic), Store: store,
+		EventTime: departure, IdleAfter: f.idleAfter,
 		Client: []kgo.Opt{kgo.SessionTimeout(f.sessionTimeout), kgo.HeartbeatInterval(f.sessionTimeout / 15)},
 	}
+	second = first
+	second.Group, second.Topics, second.RekeyTo, second.Store.Listener = f.group+"-daily", []string{first.RekeyTo}, "", cairn.Listener{}
 	if f.embedded {
-		options.OnOffsetLost = resumeReloaded
+		// The broker's topics end with the process, so the second stage's state does too.
+		second.Store.Storage, second.Store.Location, second.Store.WorkDir = nil, filepath.Join(f.Scratch, "daily"), filepath.Join(f.Scratch, "work")
+		first.OnOffsetLost = resumeReloaded
+		first.OnUnconfirmed = func([]*kgo.Record) (send bool, err error) { return false, nil }
+		return first, second, nil
 	}
-	return options, err
+	second.Store.Storage, err = s3.OpenLocation(ctx, strings.TrimSuffix(f.State, "/")+"/daily")
+	return first, second, err
 }

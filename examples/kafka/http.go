@@ -24,12 +24,15 @@ const requestTimeout = 10 * time.Second
 func (w *worker) listen(ctx context.Context) (serve func(context.Context) error, err error) {
 	var collector metrics.Collector
 	collector.AddStores(w.runner.Stores())
+	collector.AddStores(w.daily.Stores())
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(&collector)
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	mux.Handle("GET /health", page(func(http.ResponseWriter, *http.Request) error { return w.runner.Health() }))
+	mux.Handle("GET /health", page(func(http.ResponseWriter, *http.Request) error {
+		return errors.Join(w.runner.Health(), w.daily.Health())
+	}))
 	mux.Handle("GET /aircraft", page(w.serveTable))
 	mux.Handle("GET /aircraft/{tail}", page(w.serveAircraft))
 

@@ -108,9 +108,11 @@ func TestEachWorkerServesItsOwnPartitions(t *testing.T) {
 	t.Parallel()
 	m, cluster, topic := e2e.NewMachine(t), kafkatest.New(t), kafkatest.Name()
 	flags := fmt.Sprintf("-brokers %s -topic %s -group %[2]s", strings.Join(cluster.Brokers, ","), topic)
-	m.Write("in.csv", flights("N1", "N1", "=<b>"))
+	m.Write("in.csv", flights("N1", "N1", "=<B>"))
 	m.Start(flags + " -load -input in.csv -partitions 2").Output()
-	defer func() { _, _ = cluster.Admin.DeleteTopics(t.Context(), topic, totalsTopic(topic)) }()
+	defer func() {
+		_, _ = cluster.Admin.DeleteTopics(t.Context(), topic, totalsTopic(topic), rekeyedTopic(topic), dailyTopic(topic))
+	}()
 	m.Start(flags + " -load -input in.csv").Fails("TOPIC_ALREADY_EXISTS")
 
 	flags += " -state state -session-timeout 6s -http "
@@ -119,7 +121,7 @@ func TestEachWorkerServesItsOwnPartitions(t *testing.T) {
 	for path, want := range map[string]string{
 		"/aircraft/N1":      `200 application/json {"Flights":2,"Miles":200,"MaxDelay":-2}`,
 		"/aircraft/%3Ci%3E": `404 text/plain no flight of "<i>"`,
-		"/aircraft":         "200 text/plain tailnum,flights,miles,max_delay\n'=<b>,1,100,-2\nN1,2,200,-2\n",
+		"/aircraft":         "200 text/plain tailnum,flights,miles,max_delay\n'=<B>,1,100,-2\nN1,2,200,-2\n",
 		"/health":           "200",
 		"/metrics":          fmt.Sprintf(`cairn_job_healthy{name="%s/partition-1"} 1`, topic),
 	} {
@@ -128,7 +130,8 @@ func TestEachWorkerServesItsOwnPartitions(t *testing.T) {
 
 	workers = append(workers, m.Start(flags+second))
 	kafkatest.Eventually(t, "each worker has one partition", func() bool {
-		return strings.Count(get(first, "/metrics"), "\ncairn_job_healthy") == 1 && strings.Count(get(second, "/metrics"), "\ncairn_job_healthy") == 1
+		stores := fmt.Sprintf(`cairn_job_healthy{name="%s/`, topic)
+		return strings.Count(get(first, "/metrics"), stores) == 1 && strings.Count(get(second, "/metrics"), stores) == 1
 	})
 	if answers := get(first, "/aircraft/N1") + get(second, "/aircraft/N1"); !strings.Contains(answers, "421 ") || !strings.Contains(answers, `"Flights":2`) {
 		t.Errorf("want the totals from one worker and a refusal from the other:\n%s", answers)

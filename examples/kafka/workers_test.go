@@ -9,10 +9,12 @@ import (
 	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -48,7 +50,9 @@ type trial struct {
 func newTrial(t *testing.T) *trial {
 	r := &trial{t: t, place: s3test.New(t), Cluster: kafkatest.New(t), want: e2e.Aircraft(t), committed: map[int32]int64{}}
 	r.topic, r.producer = r.Topic(partitions), r.NewClient(kgo.RecordPartitioner(byKey))
-	r.NamedTopic(totalsTopic(r.topic), partitions, nil)
+	for _, output := range []string{totalsTopic(r.topic), rekeyedTopic(r.topic), dailyTopic(r.topic)} {
+		r.NamedTopic(output, partitions, nil)
+	}
 	input := os.Getenv("CAIRN_TEST_FLIGHTS")
 	for flight, err := range flightdata.Read(input) {
 		e2e.Check(t, err)
@@ -66,7 +70,7 @@ func newTrial(t *testing.T) *trial {
 func (r *trial) startWorker() *e2e.Child {
 	m := e2e.NewMachine(r.t)
 	m.Env = r.place.Env()
-	worker := m.Start(fmt.Sprintf("-brokers %s -topic %s -group %[2]s -state %s -session-timeout %s -rate %d -checkpoint-every 300ms -materialize-every 2s",
+	worker := m.Start(fmt.Sprintf("-brokers %s -topic %s -group %[2]s -state %s -session-timeout %s -rate %d -checkpoint-every 300ms -materialize-every 2s -idle-after 1h",
 		strings.Join(r.Brokers, ","), r.topic, r.place.URL(), r.SessionTimeout, len(r.flights)/12))
 	r.t.Cleanup(func() {
 		if stdout, stderr, _ := worker.Wait(); r.t.Failed() {
@@ -142,7 +146,7 @@ func (r *trial) epochs() (epochs [partitions]ref.Epoch) {
 	return epochs
 }
 
-func TestWorkersAreKilledFrozenAndAddedAndNothingIsLostOrDoubled(t *testing.T) {
+func TestWorkersAreKilledFrozenAndAddedAndEachResultComesOnce(t *testing.T) {
 	r := newTrial(t)
 	killed, frozen, steady := r.startWorker(), r.startWorker(), r.startWorker()
 	r.awaitMembers(3)
@@ -176,6 +180,8 @@ func TestWorkersAreKilledFrozenAndAddedAndNothingIsLostOrDoubled(t *testing.T) {
 	r.awaitMembers(3)
 	r.awaitCaughtUp()
 
+	days := r.endLastDay()
+
 	var opens string
 	for name, worker := range map[string]*e2e.Child{"frozen": frozen, "steady": steady, "joined": joined} {
 		worker.Signal(syscall.SIGTERM)
@@ -187,6 +193,38 @@ func TestWorkersAreKilledFrozenAndAddedAndNothingIsLostOrDoubled(t *testing.T) {
 	}
 	r.checkNoOpenWentBack(opens, takeover, floor)
 	r.checkEmitted(r.checkState())
+	if got := r.days(); !slices.Equal(got, days) {
+		t.Errorf("the %d counts of days differ from the %d expected:\n%.300s", len(got), len(days), strings.Join(got, "\n"))
+	}
+}
+
+// endLastDay sends every partition a flight of a later day, and returns the counts that must then come.
+func (r *trial) endLastDay() (want []string) {
+	counts := map[string]int64{}
+	for _, flight := range r.flights {
+		counts[flight.Dest+" "+flight.Time.UTC().Format(time.DateOnly)]++
+	}
+	for day, count := range counts {
+		want = append(want, fmt.Sprint(day, " ", count))
+	}
+	later, err := json.Marshal(flightdata.Flight{Time: r.flights[len(r.flights)-1].Time.AddDate(0, 0, 2)})
+	e2e.Check(r.t, err)
+	for partition := range int32(partitions) {
+		r.Produce(&kgo.Record{Topic: r.topic, Partition: partition, Value: later})
+	}
+	kafkatest.Eventually(r.t, "every day has ended", func() bool { return len(r.days()) >= len(want) })
+	slices.Sort(want)
+	return want
+}
+
+func (r *trial) days() (got []string) {
+	for _, record := range r.ReadAll(dailyTopic(r.topic)) {
+		var result dayCount
+		e2e.Check(r.t, json.Unmarshal(record.Value, &result))
+		got = append(got, fmt.Sprintf("%s %s %d", record.Key, result.Day, result.Flights))
+	}
+	slices.Sort(got)
+	return got
 }
 
 // checkNoOpenWentBack would catch a stale checkpoint, which the totals alone cannot: replay repairs it.
@@ -226,27 +264,19 @@ func (r *trial) checkState() fleet.Table {
 	return table
 }
 
-// checkEmitted wants, for each aircraft, a record with every count from 1 to its total, and none beyond.
+// checkEmitted wants, for each aircraft, every count from 1 to its total, once and in order.
 func (r *trial) checkEmitted(table fleet.Table) {
-	type update struct {
-		tail    string
-		flights int64
-	}
-	emitted, records := map[update]bool{}, r.ReadAll(totalsTopic(r.topic))
-	for _, record := range records {
+	emitted := map[string]int64{}
+	for _, record := range r.ReadAll(totalsTopic(r.topic)) {
 		var sum fleet.Totals
 		e2e.Check(r.t, json.Unmarshal(record.Value, &sum))
-		if sum.Flights < 1 || sum.Flights > table[string(record.Key)].Flights {
-			r.t.Fatalf("%s was emitted for %s", record.Value, record.Key)
+		if emitted[string(record.Key)]++; sum.Flights != emitted[string(record.Key)] {
+			r.t.Fatalf("update %d of %s is %s", emitted[string(record.Key)], record.Key, record.Value)
 		}
-		emitted[update{string(record.Key), sum.Flights}] = true
 	}
-	var want int64
-	for _, sum := range table {
-		want += sum.Flights
+	for tail, sum := range table {
+		if emitted[tail] != sum.Flights {
+			r.t.Fatalf("%d of the %d updates of %s were emitted", emitted[tail], sum.Flights, tail)
+		}
 	}
-	if int64(len(emitted)) != want {
-		r.t.Errorf("%d of %d updates were emitted", len(emitted), want)
-	}
-	r.t.Logf("%d aircraft, %d updates, and %d repeats", len(table), want, len(records)-len(emitted))
 }
