@@ -18,7 +18,7 @@ import (
 // ".cairn-tmp-". Symbolic links that lead out of the directory are refused.
 // If the directory is removed or replaced, every later call fails.
 type Dir struct {
-	store *dirstore.Store[Entry]
+	store *dirstore.Store
 }
 
 // NewDir returns the store in the directory at path. It changes nothing on disk:
@@ -34,7 +34,7 @@ func NewDir(path string) (*Dir, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	store, err := dirstore.New[Entry](dirstore.OS{}, absolute)
+	store, err := dirstore.New(dirstore.OS{}, absolute)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,12 @@ func (d *Dir) Read(ctx context.Context, name string, offset, length int64) (io.R
 
 // List implements [Storage].
 func (d *Dir) List(ctx context.Context, prefix string) ([]Entry, error) {
-	return d.store.List(ctx, prefix)
+	found, err := d.store.List(ctx, prefix)
+	var entries []Entry
+	for _, entry := range found {
+		entries = append(entries, Entry(entry))
+	}
+	return entries, err
 }
 
 // Delete implements [Storage]. A power loss may bring a deleted object back.

@@ -37,9 +37,7 @@ type Storage interface {
 	Read(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error)
 
 	// List returns every object whose name begins with prefix, sorted by name.
-	// Fencing needs one thing more. Beside a writer that creates ever later names, and
-	// deletes each only once the next exists, it must find at least one of them. A
-	// snapshot does, and so does a listing that is read in order.
+	// It need not be a snapshot: it may miss what is created or deleted meanwhile.
 	List(ctx context.Context, prefix string) ([]Entry, error)
 
 	// Delete removes the named objects. An absent one is no error.

@@ -85,10 +85,21 @@ func (b *Bucket) createInParts(ctx context.Context, name string, data io.ReaderA
 	if err == nil {
 		err = u.complete(ctx, parts)
 	}
+	if errorCode(err) == "NoSuchUpload" {
+		err = fmt.Errorf("%w (NoSuchUpload)", errUploadLost)
+	}
+	if errors.Is(err, errUploadLost) {
+		// A rival may have won, or a try of ours whose reply was lost.
+		if existing, readErr := u.Read(ctx, u.name, 0, 0); readErr == nil {
+			err = errors.Join(errTaken, existing.Close())
+		}
+	}
 	if err != nil {
 		u.abort(ctx)
+		return err
 	}
-	return err
+	b.abortAbandoned(ctx, name)
+	return nil
 }
 
 func (u upload) sendParts(ctx context.Context, data io.ReaderAt, size int64) ([]types.CompletedPart, error) {
@@ -116,27 +127,20 @@ func (u upload) sendParts(ctx context.Context, data io.ReaderAt, size int64) ([]
 }
 
 func (u upload) complete(ctx context.Context, parts []types.CompletedPart) error {
-	err := u.retry(ctx, func(t *try) error {
+	return u.retry(ctx, func(t *try) error {
 		_, err := u.client.CompleteMultipartUpload(t.ctx, &awss3.CompleteMultipartUploadInput{
 			Bucket: &u.bucket, Key: u.key(u.name), UploadId: u.id, IfNoneMatch: new("*"),
 			MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
 		})
 		// S3 does not let an upload be completed after a conflict.
-		if code := errorCode(err); code == "ConditionalRequestConflict" || code == "NoSuchUpload" {
+		if code := errorCode(err); code == "ConditionalRequestConflict" {
 			return fmt.Errorf("%w (%s)", errUploadLost, code)
 		}
 		return err
 	})
-	if errors.Is(err, errUploadLost) {
-		// A rival may have won, or a try of ours whose reply was lost.
-		if existing, readErr := u.Read(ctx, u.name, 0, 0); readErr == nil {
-			return errors.Join(errTaken, existing.Close())
-		}
-	}
-	return err
 }
 
-// abort frees the parts. If it cannot, they are left to the bucket's lifecycle rule.
+// abort frees the parts. If it cannot, they are left to abortAbandoned.
 func (u upload) abort(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortTime)
 	defer cancel()

@@ -116,6 +116,14 @@ func TestFailedMultipartUploadIsAborted(t *testing.T) {
 		}
 	}
 
+	_, err := place.Client.CreateMultipartUpload(t.Context(), &awss3.CreateMultipartUploadInput{Bucket: new(s3test.Bucket), Key: new(place.Prefix + "/killed")})
+	must(t, err)
+	before := openUploads("killed")
+	must(t, create(t.Context(), store, "killed", large()[:partSize+1]))
+	if after := openUploads("killed"); before != 1 || after != 0 {
+		t.Errorf("a killed process had %d uploads open, and has %d once the name is taken", before, after)
+	}
+
 	must(t, create(t.Context(), store, "taken", small))
 	wantAborted(t.Context(), "taken", storage.ErrExists.Error())
 

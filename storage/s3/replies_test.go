@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/md5"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -109,13 +110,41 @@ func TestEachTryOfADeleteCarriesItsMD5AndNoOtherChecksum(t *testing.T) {
 	must(t, store.Delete(t.Context(), "a", "b"))
 }
 
+var (
+	begun         = reply("<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>")
+	part, aborted = reply(""), reply("")
+	completed     = reply("<CompleteMultipartUploadResult><ETag>1</ETag></CompleteMultipartUploadResult>")
+)
+
+func TestOnlyOldUploadsInTheSameFolderAreAborted(t *testing.T) {
+	open := "<ListMultipartUploadsResult>"
+	for key, age := range map[string]time.Duration{"p/data/old": 25 * time.Hour, "p/data/live": time.Hour, "p/foreign": 99 * time.Hour} {
+		open += fmt.Sprintf("<Upload><Key>%s</Key><UploadId>2</UploadId><Initiated>%s</Initiated></Upload>", key, time.Now().Add(-age).UTC().Format(time.RFC3339))
+	}
+	store := scripted(t, begun, part, part, completed, reply(open+"</ListMultipartUploadsResult>"), func(_ http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodDelete || !strings.HasSuffix(r.URL.Path, "/p/data/old") {
+			t.Errorf("got %s %s", r.Method, r.URL)
+		}
+	}).StoreWith(s3.Options{PartSize: partSize})
+	must(t, create(t.Context(), store, "data/new", large()[:partSize+1]))
+}
+
+func TestUploadThatARivalAbortsFindsItsNameTaken(t *testing.T) {
+	gone := refusal(http.StatusNotFound, "NoSuchUpload")
+	exists := func(w http.ResponseWriter, r *http.Request) {
+		http.ServeContent(w, r, "", time.Time{}, strings.NewReader("a"))
+	}
+	store := scripted(t, begun, gone, exists, gone).StoreWith(s3.Options{PartSize: partSize, Concurrency: 1})
+	if err := create(t.Context(), store, "a", large()[:partSize+1]); !errors.Is(err, storage.ErrExists) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestUploadThatTheServerForgotIsSentAgain(t *testing.T) {
-	begun := reply("<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>")
-	part, aborted := reply(""), reply("")
 	store := scripted(t,
 		begun, part, part, refusal(http.StatusNotFound, "NoSuchUpload"), refusal(http.StatusNotFound, "NoSuchKey"), aborted,
 		begun, part, part, reply("<Error><Code>InternalError</Code></Error>"),
-		reply("<CompleteMultipartUploadResult><ETag>1</ETag></CompleteMultipartUploadResult>"),
+		completed, refusal(http.StatusForbidden, "AccessDenied"), // It need not be allowed to list uploads.
 	).StoreWith(s3.Options{PartSize: partSize})
 	must(t, create(t.Context(), store, "a", large()[:partSize+1]))
 }

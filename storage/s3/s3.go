@@ -2,8 +2,8 @@
 // its protocol and honours If-None-Match on writes.
 //
 // The store needs the permissions s3:GetObject, s3:PutObject, s3:DeleteObject,
-// s3:ListBucket and s3:AbortMultipartUpload. A process that is killed cannot
-// abort its multipart uploads, so give the bucket a lifecycle rule that does.
+// s3:ListBucket and s3:AbortMultipartUpload. With s3:ListBucketMultipartUploads it
+// also frees the parts that killed processes have left, whenever it writes a large object.
 package s3
 
 import (

@@ -33,7 +33,7 @@ var (
 )
 
 // Create writes and syncs a temporary, links it to the name, and syncs the way to that name.
-func (s *Store[E]) Create(ctx context.Context, name string, data io.ReaderAt, size int64) error {
+func (s *Store) Create(ctx context.Context, name string, data io.ReaderAt, size int64) error {
 	if err := errors.Join(objectname.CheckCreate(name, size), checkLocal(name), ctx.Err()); err != nil {
 		return s.failed("create", name, err)
 	}
@@ -59,7 +59,7 @@ func (s *Store[E]) Create(ctx context.Context, name string, data io.ReaderAt, si
 
 // makeRoot makes the root exist durably. It syncs every ancestor, since whoever
 // made one may have died before syncing it.
-func (s *Store[E]) makeRoot() error {
+func (s *Store) makeRoot() error {
 	if s.rootDurable.Load() {
 		return nil
 	}
@@ -92,7 +92,7 @@ func sweep(root Root) {
 	}
 }
 
-func (s *Store[E]) create(ctx context.Context, root Root, name string, data *io.SectionReader) error {
+func (s *Store) create(ctx context.Context, root Root, name string, data *io.SectionReader) error {
 	tempName := tempPrefix + rand.Text()
 	temp, err := root.CreateTemp(tempName)
 	if err != nil {
@@ -128,7 +128,7 @@ func fill(ctx context.Context, temp Temp, data *io.SectionReader) error {
 }
 
 // link gives the temporary its final name, making directories as needed.
-func (s *Store[E]) link(root Root, tempName, name string) error {
+func (s *Store) link(root Root, tempName, name string) error {
 	err := root.Link(tempName, name)
 	for try := 0; try < maxRaces && errors.Is(err, fs.ErrNotExist); try++ {
 		if _, err := root.Stat(tempName); absent(err) {
@@ -154,7 +154,7 @@ func (s *Store[E]) link(root Root, tempName, name string) error {
 
 // syncWayTo syncs the directories from an object's own up to the root. Deeper
 // ones come and go at the hands of any process, so none is taken to be durable.
-func (s *Store[E]) syncWayTo(root Root, name string) error {
+func (s *Store) syncWayTo(root Root, name string) error {
 	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
 		// An absent directory means that the object has been deleted already.
 		if err := root.SyncDir(dir); err != nil && !absent(err) {

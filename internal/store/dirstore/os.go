@@ -19,11 +19,16 @@ func (OS) OpenRoot(path string) (Root, error) {
 	if err != nil {
 		return nil, err
 	}
-	info, err := root.Stat(".")
+	dir, err := root.Open(".")
 	if err != nil {
 		return nil, errors.Join(err, root.Close())
 	}
-	return &osRoot{Root: root, info: info}, nil
+	defer dir.Close()
+	info, err := dir.Stat()
+	if err != nil {
+		return nil, errors.Join(err, root.Close())
+	}
+	return &osRoot{Root: root, info: info, handle: handleOf(dir)}, nil
 }
 
 // MkdirAll implements [FS].
@@ -48,7 +53,8 @@ func syncDir(open func(string) (*os.File, error), name string) error {
 
 type osRoot struct {
 	*os.Root
-	info fs.FileInfo
+	info   fs.FileInfo
+	handle string
 }
 
 func (r *osRoot) CreateTemp(name string) (Temp, error) {
@@ -99,13 +105,13 @@ func (r *osRoot) SyncDir(dir string) error { return syncDir(r.Root.Open, dir) }
 
 func (r *osRoot) Same(other Root) bool {
 	o, ok := other.(*osRoot)
-	return ok && os.SameFile(r.info, o.info)
+	return ok && os.SameFile(r.info, o.info) && (r.handle == o.handle || r.handle == "" || o.handle == "")
 }
 
-// Pin leaves the directory open until the collector frees r, so that no new one gets its inode number.
-// Windows reuses no file IDs, and there an open directory could not be removed.
+// Pin closes the directory if no new one can be taken for it: it has a handle, or this is Windows, which
+// reuses no file IDs. Otherwise it stays open until the collector frees r, and so keeps its inode number.
 func (r *osRoot) Pin() {
-	if runtime.GOOS == "windows" {
+	if r.handle != "" || runtime.GOOS == "windows" {
 		_ = r.Close()
 	}
 }

@@ -26,13 +26,14 @@ var (
 	errNoRoot = fmt.Errorf("no such directory: %w", fs.ErrNotExist)
 )
 
-type entry = struct {
+// Entry is one object in a listing.
+type Entry struct {
 	Name string
 	Size int64
 }
 
-// Store implements storage.Storage when E is storage.Entry, which it cannot import.
-type Store[E ~entry] struct {
+// Store is what storage.Dir is made of.
+type Store struct {
 	fs   FS
 	path string
 
@@ -43,8 +44,8 @@ type Store[E ~entry] struct {
 }
 
 // New returns the store at an absolute path. It changes nothing on disk.
-func New[E ~entry](fsys FS, path string) (*Store[E], error) {
-	s := &Store[E]{fs: fsys, path: path}
+func New(fsys FS, path string) (*Store, error) {
+	s := &Store{fs: fsys, path: path}
 	if err := s.checkRoot(); err != nil && !errors.Is(err, errNoRoot) {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
@@ -52,10 +53,10 @@ func New[E ~entry](fsys FS, path string) (*Store[E], error) {
 }
 
 // Location returns the root's path.
-func (s *Store[E]) Location() string { return s.path }
+func (s *Store) Location() string { return s.path }
 
 // openRoot opens the directory at the store's path, unless an earlier call saw another one there.
-func (s *Store[E]) openRoot() (Root, error) {
+func (s *Store) openRoot() (Root, error) {
 	for {
 		first := s.first.Load()
 		root, err := s.fs.OpenRoot(s.path)
@@ -79,7 +80,7 @@ func (s *Store[E]) openRoot() (Root, error) {
 	}
 }
 
-func (s *Store[E]) checkRoot() error {
+func (s *Store) checkRoot() error {
 	root, err := s.openRoot()
 	if err != nil {
 		return err
@@ -88,7 +89,7 @@ func (s *Store[E]) checkRoot() error {
 }
 
 // explain says why the root could not be opened.
-func (s *Store[E]) explain(err error) error {
+func (s *Store) explain(err error) error {
 	for dir := s.path; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if info, statErr := s.fs.Stat(dir); statErr == nil {
 			if !info.IsDir() {
@@ -104,7 +105,7 @@ func (s *Store[E]) explain(err error) error {
 }
 
 // inRoot runs do in the root. Its result counts only if the root is still in place afterwards.
-func (s *Store[E]) inRoot(ctx context.Context, do func(Root) error) error {
+func (s *Store) inRoot(ctx context.Context, do func(Root) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -121,7 +122,7 @@ func (s *Store[E]) inRoot(ctx context.Context, do func(Root) error) error {
 }
 
 // failed names the operation and the file in err, which may be nil.
-func (s *Store[E]) failed(op, name string, err error) error {
+func (s *Store) failed(op, name string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -141,7 +142,7 @@ func checkLocal(name string) error {
 }
 
 // Read opens a piece of an object.
-func (s *Store[E]) Read(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error) {
+func (s *Store) Read(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error) {
 	if err := errors.Join(objectname.CheckRead(name, offset, length), checkLocal(name)); err != nil {
 		return nil, s.failed("read", name, err)
 	}
@@ -191,25 +192,25 @@ func (r contextReader) Read(p []byte) (int, error) {
 }
 
 // List returns the objects with a prefix, sorted.
-func (s *Store[E]) List(ctx context.Context, prefix string) ([]E, error) {
-	var entries []E
+func (s *Store) List(ctx context.Context, prefix string) ([]Entry, error) {
+	var entries []Entry
 	err := s.inRoot(ctx, func(root Root) error {
 		dir, begin := path.Split(prefix)
 		if objectname.CheckPrefix(prefix) != nil || checkLocal(path.Clean(dir)) != nil {
 			return nil // no name begins like this
 		}
-		return walk(ctx, root, dir, begin, func(e entry) { entries = append(entries, E(e)) })
+		return walk(ctx, root, dir, begin, func(e Entry) { entries = append(entries, e) })
 	})
 	if err != nil && !errors.Is(err, errNoRoot) {
 		return nil, s.failed("list", prefix, err)
 	}
-	slices.SortFunc(entries, func(a, b E) int { return strings.Compare(entry(a).Name, entry(b).Name) })
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
 	return entries, nil
 }
 
 // walk visits the objects at or under those children of dir that have the given beginning.
 // dir is empty or ends in a slash.
-func walk(ctx context.Context, root Root, dir, begin string, visit func(entry)) error {
+func walk(ctx context.Context, root Root, dir, begin string, visit func(Entry)) error {
 	seen := map[string]bool{}
 	// A child that vanishes may have been replaced by one that the directory did not
 	// have when it was read. To miss both would hide a head record, so it is read again.
@@ -237,7 +238,7 @@ func walk(ctx context.Context, root Root, dir, begin string, visit func(entry)) 
 	return nil
 }
 
-func visitChild(ctx context.Context, root Root, name string, visit func(entry)) error {
+func visitChild(ctx context.Context, root Root, name string, visit func(Entry)) error {
 	info, err := root.Stat(name)
 	switch {
 	case err != nil:
@@ -245,13 +246,13 @@ func visitChild(ctx context.Context, root Root, name string, visit func(entry)) 
 	case info.IsDir():
 		return walk(ctx, root, name+"/", "", visit)
 	case info.Mode().IsRegular():
-		visit(entry{Name: name, Size: info.Size()})
+		visit(Entry{Name: name, Size: info.Size()})
 	}
 	return nil
 }
 
 // Delete removes objects. It syncs nothing: after a power loss they may be back, whole.
-func (s *Store[E]) Delete(ctx context.Context, names ...string) error {
+func (s *Store) Delete(ctx context.Context, names ...string) error {
 	for _, name := range names {
 		if err := errors.Join(objectname.Check(name), checkLocal(name)); err != nil {
 			return s.failed("delete", name, err)

@@ -19,6 +19,7 @@ const (
 	PutPart  Op = "put part"
 	Complete Op = "complete multipart"
 	Abort    Op = "abort multipart"
+	ListOpen Op = "list multipart"
 )
 
 func opOf(r *http.Request) Op {
@@ -26,6 +27,8 @@ func opOf(r *http.Request) Op {
 	switch {
 	case query.Has("list-type"):
 		return List
+	case r.Method == http.MethodGet && query.Has("uploads"):
+		return ListOpen
 	case r.Method == http.MethodGet || r.Method == http.MethodHead:
 		return Get
 	case query.Has("uploads"):

@@ -3,6 +3,7 @@
 package vfsdir
 
 import (
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -20,11 +21,22 @@ import (
 
 // New returns a directory store at an absolute path of fsys.
 func New(fsys vfs.FS, path string) (storage.Storage, error) {
-	store, err := dirstore.New[storage.Entry](fileSystem{fsys, ""}, path)
+	store, err := dirstore.New(fileSystem{fsys, ""}, path)
 	if err != nil {
 		return nil, err
 	}
-	return store, nil
+	return directory{store}, nil
+}
+
+type directory struct{ *dirstore.Store }
+
+func (d directory) List(ctx context.Context, prefix string) ([]storage.Entry, error) {
+	found, err := d.Store.List(ctx, prefix)
+	var entries []storage.Entry
+	for _, entry := range found {
+		entries = append(entries, storage.Entry(entry))
+	}
+	return entries, err
 }
 
 // fileSystem is a dirstore.FS, and with a base a dirstore.Root.

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package dirstore
+
+import "os"
+
+func handleOf(*os.File) string { return "" }
