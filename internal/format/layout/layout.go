@@ -88,14 +88,6 @@ func AppendSequence(dst []byte, sequence uint64) []byte {
 	return binary.BigEndian.AppendUint64(dst, sequence)
 }
 
-// ParseSequence reads the member of a list element.
-func ParseSequence(member []byte) (sequence uint64, ok bool) {
-	if len(member) != numberSize {
-		return 0, false
-	}
-	return binary.BigEndian.Uint64(member), true
-}
-
 // AppendMapKey appends the member of a map entry.
 func AppendMapKey(dst, mapKey []byte) []byte { return AppendOrdered(dst, mapKey) }
 

@@ -58,9 +58,6 @@ func FuzzParse(f *testing.F) {
 		if mapKey, ok := ParseMapKey(nil, data); ok {
 			same("a map key", AppendMapKey(nil, mapKey))
 		}
-		if sequence, ok := ParseSequence(data); ok {
-			same("a sequence", AppendSequence(nil, sequence))
-		}
 		// A length may be written with spare bytes, so these can only shrink.
 		if at, key, namespace, ok := ParseTimer(data); ok && len(AppendTimer(nil, at, key, namespace)) > len(data) {
 			t.Error("a timer is larger than its member")
