@@ -11,7 +11,6 @@ import (
 	"github.com/cairn-state/cairn/internal/restore"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
-	"github.com/cairn-state/cairn/statebackend/lsm"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -26,9 +25,9 @@ type backend struct {
 }
 
 func openBackend(ctx context.Context, c *Copy, index int, store storage.Storage, parts []ref.Part) (*backend, error) {
-	provider := lsm.New()
+	provider := c.disk
 	if slices.ContainsFunc(parts, func(p ref.Part) bool { return p.Base != nil && p.Base.Format == memoryOnDisk{}.Format() }) {
-		provider = memoryOnDisk{}
+		provider = memoryOnDisk{c.disk}
 	}
 	dir, err := restore.OpenDir(c.workDir, workDirName, ref.TaskID{Index: index}, false)
 	if err != nil {

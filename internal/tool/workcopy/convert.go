@@ -7,22 +7,21 @@ import (
 
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
-	"github.com/cairn-state/cairn/statebackend/lsm"
 	"github.com/cairn-state/cairn/statebackend/memory"
 )
 
 // memoryOnDisk restores bases of the memory delegate onto the local disk, one file at a
 // time, so that a tool does not need as much memory as all the tasks of the job had.
-type memoryOnDisk struct{}
+type memoryOnDisk struct{ disk statebackend.Provider }
 
 func (memoryOnDisk) Format() string { return memory.New().Format() }
 
 func (memoryOnDisk) UsesDisk() bool { return true }
 
-func (memoryOnDisk) Open(ctx context.Context, config statebackend.Config) (statebackend.Delegate, error) {
+func (m memoryOnDisk) Open(ctx context.Context, config statebackend.Config) (statebackend.Delegate, error) {
 	bases := config.Bases
 	config.Bases = nil
-	disk, err := lsm.New().Open(ctx, config)
+	disk, err := m.disk.Open(ctx, config)
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/cairn-state/cairn/internal/restore"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
+	"github.com/cairn-state/cairn/statebackend/lsm"
 )
 
 const (
@@ -33,6 +34,8 @@ type Scratch struct {
 	WorkDir string
 	// Memory is the budget for keyed state, in bytes.
 	Memory int64
+	// Disk is the lsm delegate. A test may give one whose file system fails.
+	Disk statebackend.Provider
 }
 
 // Copy is the state of a job.
@@ -46,6 +49,7 @@ type Copy struct {
 	keyGroups int
 	operators []*Operator
 	workDir   string
+	disk      statebackend.Provider
 	budget    *statebackend.Budget
 	closed    bool
 }
@@ -61,7 +65,7 @@ func New(keyGroups int, scratch Scratch) (*Copy, error) {
 	}
 	c := &Copy{
 		ID: 1, Lineage: ref.Lineage(rand.Text()), Time: time.Now().UTC(), keyGroups: keyGroups,
-		workDir: scratch.WorkDir, budget: statebackend.NewBudget(cmp.Or(scratch.Memory, DefaultMemory)),
+		workDir: scratch.WorkDir, disk: cmp.Or(scratch.Disk, lsm.New()), budget: statebackend.NewBudget(cmp.Or(scratch.Memory, DefaultMemory)),
 	}
 	var err error
 	if c.workDir == "" {
@@ -142,7 +146,7 @@ func NoOperator(name string, known []string) error {
 // Regroup returns a new copy with another number of key groups, which shares this one's budget.
 // It tells progress the size of each entry.
 func (c *Copy) Regroup(ctx context.Context, keyGroups int, progress func(bytes int64)) (*Copy, error) {
-	next, err := New(keyGroups, Scratch{WorkDir: c.workDir})
+	next, err := New(keyGroups, Scratch{WorkDir: c.workDir, Disk: c.disk})
 	if err != nil {
 		return nil, err
 	}
