@@ -60,7 +60,7 @@ func (s *Store) cut(trigger Trigger) error {
 	}
 	ctx, cancel := context.WithTimeout(s.life, sealed.Open(trigger).Timeout)
 	if target := sealed.Open(trigger).Savepoint; target != nil {
-		if err := s.startSavepoint(ctx, target, c); err != nil {
+		if err := s.startSavepoint(ctx, trigger.ID, target, c); err != nil {
 			cancel()
 			s.decline(trigger.ID, c.holdings, checkpoint.SavepointFailed, err)
 			return s.Err() // a bad destination is for whoever asked to hear of, and must not end the task
@@ -154,7 +154,7 @@ func (s *Store) capture(trigger Trigger, final bool) (c *cut, err error) {
 	return c, nil
 }
 
-func (s *Store) startSavepoint(ctx context.Context, target *message.SavepointTarget, c *cut) (err error) {
+func (s *Store) startSavepoint(ctx context.Context, id CheckpointID, target *message.SavepointTarget, c *cut) (err error) {
 	// The coordinator runs one at a time, so it has given up the last one even if no notice said so.
 	if s.saving != nil {
 		s.saving.Cancel()
@@ -162,6 +162,9 @@ func (s *Store) startSavepoint(ctx context.Context, target *message.SavepointTar
 	var destination storage.Storage
 	if destination, err = s.env.destination(ctx, target); err != nil {
 		return fmt.Errorf("savepoint destination %s: %w", target.Location, err)
+	}
+	if target.Stop {
+		s.env.receipts.Stopping(id, destination)
 	}
 	prefix := fmt.Sprintf("%s-%d-", target.ID, s.info.Attempt.Number)
 	c.putSaved = objects.Numbered(destination, prefix+"lists-")

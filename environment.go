@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/restore"
 	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/statebackend/lsm"
 	"github.com/cairn-state/cairn/storage"
@@ -23,6 +24,7 @@ import (
 type environment struct {
 	Options
 	requests objects.Counters
+	receipts receipts.Book
 	// events runs the listener.
 	events mailbox.Queue
 }
@@ -51,6 +53,10 @@ func newEnvironment(options Options) (*environment, error) {
 	env.Resources = cmp.Or(env.Resources, processResources())
 	env.StorageTimeout = cmp.Or(env.StorageTimeout, 5*time.Minute)
 	env.Logger = cmp.Or(env.Logger, slog.Default())
+	env.receipts.Location = env.bound(env.Storage)
+	if env.Start.Savepoint != nil {
+		env.receipts.Origin = env.bound(env.Start.Savepoint)
+	}
 	return env, cmp.Or(env.Resources.validate(), env.Materialize.Validate())
 }
 

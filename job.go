@@ -94,7 +94,11 @@ func (j *Job) Savepoint(ctx context.Context, destination storage.Storage, option
 	if destination != nil {
 		destination = j.env.bound(destination)
 	}
-	return j.coordinator.Savepoint(ctx, destination, options)
+	pending, err := j.coordinator.Savepoint(ctx, destination, options)
+	if err == nil && options.Stop {
+		j.env.receipts.Stopping(pending.ID(), destination) // The committer's task may have finished, and take no cut.
+	}
+	return pending, err
 }
 
 // Stats returns the job's figures. Each store has its own.

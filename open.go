@@ -13,6 +13,7 @@ import (
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/internal/restore"
 	"github.com/cairn-state/cairn/internal/sealed"
+	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/ref"
@@ -41,7 +42,8 @@ func openStore(ctx context.Context, env *environment, a message.Assignment, send
 		return nil, err
 	}
 	s := &Store{
-		env: env, send: send, dir: dir,
+		keeper: receipts.Keep(&env.receipts),
+		env:    env, send: send, dir: dir,
 		info: Info{
 			Task: a.Task, Parallelism: a.Parallelism, KeyGroups: a.KeyGroups, Groups: a.Groups(), Attempt: a.Attempt,
 			Lineage: a.Lineage, Restored: a.Restored, Finished: a.State.Finished, Unaligned: a.Unaligned,

@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/internal/restore"
+	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/internal/sys/guard"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/materializer"
@@ -23,12 +24,16 @@ import (
 // handle lets package state declare states on a Store.
 type handle = rawstate.Embedded
 
+// keeper lets package sink record that its output has been drained.
+type keeper = receipts.Keeper
+
 // Store is the state of one task. Declare typed states on it with package state.
 //
 // One goroutine, the owner, uses the store and its states. Any goroutine may call
 // Stats, Health, Err, Info, Due, Receive, Materialize and Close.
 type Store struct {
 	handle
+	keeper
 	env  *environment
 	info Info
 	// job is nil if the coordinator is in another process. A standalone store owns it.

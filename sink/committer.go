@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/internal/twophase"
 )
@@ -19,6 +21,11 @@ import (
 const (
 	firstPause = 20 * time.Millisecond
 	longPause  = 10 * time.Second
+	// quietAbsence is how long a writer may be out of reach before that is logged. In a
+	// failover, and while a job's stores are closed one by one, it is for a moment.
+	quietAbsence = 2 * time.Second
+	// drainedTimeout limits the recording of a drain, which the output does not depend on.
+	drainedTimeout = 30 * time.Second
 )
 
 // Committer commits the results of a sink's writers, in the background, until its
@@ -32,6 +39,12 @@ type Committer struct {
 	completed atomic.Pointer[cairn.CheckpointID]
 	wake      mailbox.Signal
 	done      chan struct{}
+	store     *cairn.Store
+	logger    *slog.Logger
+
+	// recording is held while a drain is recorded, and guards recorded.
+	recording sync.Mutex
+	recorded  receipts.Receipt
 
 	mu      sync.Mutex
 	status  status
@@ -41,6 +54,8 @@ type Committer struct {
 type status struct {
 	// settled says that the output of every checkpoint below it is committed.
 	settled cairn.CheckpointID
+	// last stands for the latest of those commits. It is zero if there has been none.
+	last receipts.Receipt
 	// failures counts the failed tries since the last progress, and trouble is the latest.
 	failures int
 	trouble  error
@@ -60,9 +75,9 @@ func NewCommitter[R any](store *cairn.Store, config Config[R], ask AskFunc) (*Co
 	}
 	info := store.Info()
 	config.Policy = config.Policy.withDefaults()
-	c := &Committer{wake: mailbox.NewSignal(), done: make(chan struct{})}
+	c := &Committer{wake: mailbox.NewSignal(), done: make(chan struct{}), store: store, logger: config.Policy.Logger.With("sink", config.Name)}
 	d := &driver[R]{
-		Committer: c, store: store, config: config, ask: ask, address: address{Lineage: info.Lineage, Sink: config.Name},
+		Committer: c, config: config, ask: ask, address: address{Lineage: info.Lineage, Sink: config.Name},
 		machine: twophase.NewCommitter(info.Attempt.Epoch, info.Restored),
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
@@ -129,7 +144,8 @@ func (c *Committer) await(ctx context.Context, reached func(status) bool) (statu
 }
 
 // Drain waits for a checkpoint or a stop of the committer's job, and then until
-// all of its output is committed. It needs no completion notice.
+// all of its output is committed. It needs no completion notice. It records that at
+// the job's location, so the job may go on from there with another target.
 func (c *Committer) Drain(ctx context.Context, last *cairn.Pending) error {
 	if last == nil {
 		return errors.New("there is no checkpoint to wait for")
@@ -154,7 +170,26 @@ func (c *Committer) drain(ctx context.Context, completed cairn.CheckpointID) err
 // It serves in place of Drain if the job is in another process.
 func (c *Committer) Wait(ctx context.Context, cut cairn.CheckpointID) error {
 	_, err := c.await(ctx, func(s status) bool { return s.settled > cut })
+	if err == nil {
+		c.recordDrained(ctx, cut)
+	}
 	return err
+}
+
+func (c *Committer) recordDrained(ctx context.Context, cut cairn.CheckpointID) {
+	c.recording.Lock()
+	defer c.recording.Unlock()
+	s, _ := c.observe()
+	if s.last == (receipts.Receipt{}) || c.store.Err() != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, drainedTimeout)
+	defer cancel()
+	if err := receipts.Of(c.store).Write(ctx, s.last, c.recorded, cut); err != nil {
+		c.logger.Warn("the output is committed, but that could not be recorded, so the next start may need the same target", "error", err)
+		return
+	}
+	c.recorded = s.last
 }
 
 // Health returns Err, or else the failure that the committer is trying to get past, or nil.
@@ -193,7 +228,7 @@ func (d *driver[R]) run(ctx context.Context) error {
 		if halted := d.store.Err(); halted != nil {
 			return halted
 		}
-		d.publish(err)
+		d.publish(err, started)
 		if err != nil {
 			retry = time.After(pauses.NextBackOff())
 		} else if pauses.Reset(); d.machine.Round < d.machine.Covered {
@@ -210,7 +245,8 @@ func (d *driver[R]) run(ctx context.Context) error {
 
 // judge returns an error if trying again is of no use.
 func (d *driver[R]) judge(err error, started time.Time) error {
-	if _, permanent := errors.AsType[*backoff.PermanentError](err); permanent || errors.Is(err, cairn.ErrFenced) || errors.Is(err, cairn.ErrNewerFormat) {
+	if _, permanent := errors.AsType[*backoff.PermanentError](err); permanent ||
+		errors.Is(err, cairn.ErrFenced) || errors.Is(err, cairn.ErrNewerFormat) || errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
 	// Until a checkpoint has completed, a writer may still be restoring, for any length of time.
@@ -223,14 +259,19 @@ func (d *driver[R]) judge(err error, started time.Time) error {
 }
 
 // publish makes the result of a try visible.
-func (d *driver[R]) publish(err error) {
-	if err = named(d.config.Name, err); err != nil {
+func (d *driver[R]) publish(err error, started time.Time) {
+	if err == nil || len(d.machine.Missing()) == 0 {
+		d.absentSince = time.Time{}
+	} else if d.absentSince.IsZero() {
+		d.absentSince = started
+	}
+	if err = named(d.config.Name, err); err != nil && time.Since(d.absentSince) >= quietAbsence {
 		d.config.Policy.Logger.Warn("the committer will try again", "error", err)
 	}
 	d.update(func(s *status) {
 		s.trouble, s.failures = err, s.failures+1
 		if d.opened && d.machine.Settled() {
-			s.settled, s.failures = d.machine.Round, 0
+			s.settled, s.last, s.failures = d.machine.Round, d.last, 0
 		}
 	})
 }

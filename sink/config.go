@@ -20,6 +20,8 @@ var (
 	ErrLost = errors.New("the pending output has been rolled back or removed")
 	// ErrUnknownOutcome means that the target cannot tell whether it has a commit.
 	ErrUnknownOutcome = errors.New("the target cannot tell whether it has this output")
+	// ErrNoCommitter means that a writer has waited in vain for any request of a committer.
+	ErrNoCommitter = errors.New("no committer has asked this writer for its output: use Attach, or call NewCommitter on one task and carry its requests to every writer")
 	// ErrUnaligned refuses a sink with Config.Ordered in a job with unaligned checkpoints.
 	ErrUnaligned = errors.New("a sink that needs its results in order cannot run with unaligned checkpoints")
 )
@@ -44,6 +46,13 @@ func (i Instant) Compare(other Instant) int {
 func (i Instant) String() string { return fmt.Sprintf("%s-%010d-%010d", i.Stream, i.Epoch, i.Number) }
 
 // Identity says which commit a target is given.
+//
+// A stream's commits are made in order, so a target that cannot keep every ID may keep only
+// the latest instant of each stream. If it does not find an ID, it compares with that instant:
+//
+//   - If there is none, or it is earlier, commit. An inherited commit keeps its ID apart
+//     from the stream's latest; any other becomes the latest.
+//   - Otherwise return ErrUnknownOutcome for an inherited commit, and nil for any other.
 type Identity struct {
 	// ID is the same whenever this output is committed again, and differs for any other.
 	// It has letters, digits and '-' only, and at most 128 of them.
@@ -70,7 +79,8 @@ type Commit[R any] struct {
 //
 // A committer calls Open, Commit and Tidy one at a time, on a goroutine of its
 // own. Each must return when its context ends, and is tried again if it fails,
-// except that Open and Commit end the committer with cairn.ErrFenced or cairn.ErrNewerFormat.
+// except that Open and Commit end the committer with cairn.ErrFenced, cairn.ErrNewerFormat
+// or [errors.ErrUnsupported].
 type Config[R any] struct {
 	// Name tells the sinks of one operator apart. It finds the pending output at a restore, so it must not change.
 	Name  string
@@ -108,7 +118,7 @@ type Policy struct {
 	// SkipUnconfirmed drops restored output for which the target answers ErrLost or
 	// ErrUnknownOutcome, with a warning. By default the committer fails.
 	SkipUnconfirmed bool
-	// Logger hears of every failure. The default is [slog.Default].
+	// Logger hears of failures. The default is [slog.Default].
 	Logger *slog.Logger
 }
 

@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/internal/twophase"
 )
 
@@ -23,7 +24,6 @@ const (
 // driver is the part of a committer that belongs to its goroutine. It does the machine's I/O.
 type driver[R any] struct {
 	*Committer
-	store   *cairn.Store
 	config  Config[R]
 	ask     AskFunc
 	address address
@@ -32,6 +32,10 @@ type driver[R any] struct {
 	opened bool
 	// failingSince is zero if there has been no failure since the last progress.
 	failingSince time.Time
+	// absentSince is when asking the writers began to fail, or zero.
+	absentSince time.Time
+	// last stands for the latest commit.
+	last receipts.Receipt
 }
 
 // settle carries on with the current round, or a new one, until its output is committed.
@@ -47,14 +51,20 @@ func (d *driver[R]) settle(ctx context.Context) error {
 			return fmt.Errorf("open the target: %w", err)
 		}
 	}
-	d.opened = true
 	commits := 0
+	if !d.opened {
+		var err error
+		if commits, err = d.skipDrained(ctx); err != nil {
+			return err
+		}
+	}
+	d.opened = true
 	for next, due := d.machine.Next(); due; next, due = d.machine.Next() {
 		if err := d.commit(ctx, next); err != nil {
 			return err
 		}
 		d.machine.Done(next.Instant)
-		d.failingSince = time.Time{}
+		d.failingSince, d.last = time.Time{}, d.receiptFor(next)
 		commits++
 	}
 	d.failingSince = time.Time{}
@@ -62,6 +72,34 @@ func (d *driver[R]) settle(ctx context.Context) error {
 		d.sendReceipts(ctx)
 	}
 	return nil
+}
+
+// skipDrained passes over the restored commits if an earlier run has drained them, and counts them.
+func (d *driver[R]) skipDrained(ctx context.Context) (commits int, err error) {
+	var last receipts.Receipt
+	after := d.machine.Clone()
+	for next, due := after.Next(); due; next, due = after.Next() {
+		after.Done(next.Instant)
+		last, commits = d.receiptFor(next), commits+1
+	}
+	if commits == 0 {
+		return 0, nil
+	}
+	var drained bool
+	err = d.call(ctx, func(ctx context.Context) (err error) {
+		drained, err = receipts.Of(d.store).Has(ctx, last)
+		return err
+	})
+	if err != nil || !drained {
+		return 0, err
+	}
+	d.machine, d.last = after, last
+	return commits, nil
+}
+
+// receiptFor knows the sink by the end of its stream's name, which is the same in every lineage.
+func (d *driver[R]) receiptFor(commit twophase.Commit) receipts.Receipt {
+	return receipts.Receipt{Sink: strings.TrimPrefix(d.machine.Stream, string(d.address.Lineage)+"-"), Commit: commitID(commit)}
 }
 
 // call runs one request under its deadline, unless the task has been fenced or replaced.
@@ -148,7 +186,7 @@ func (d *driver[R]) commit(ctx context.Context, next twophase.Commit) error {
 	case !d.config.Policy.SkipUnconfirmed:
 		return backoff.Permanent(fmt.Errorf("%w; set Policy.SkipUnconfirmed to go on without it", err))
 	}
-	d.config.Policy.Logger.Warn("restored output is skipped", "sink", d.config.Name, "results", len(commit.Results), "error", err)
+	d.logger.Warn("restored output is skipped", "results", len(commit.Results), "error", err)
 	return nil
 }
 

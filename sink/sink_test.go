@@ -3,6 +3,7 @@ package sink_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -302,4 +303,42 @@ func TestMisuseIsRefused(t *testing.T) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}
+}
+
+func TestAWriterWithoutACommitterSaysSo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := open(t, sinktest.Options())
+		writer, err := sink.NewWriter(store, (&ledger{}).config())
+		must(t, err)
+		must(t, writer.Add("a"))
+		checkpoint(t, store)
+		time.Sleep(10 * time.Second)
+		wantError(t, store.Health(), sink.ErrNoCommitter)
+		wantError(t, store.Finish(t.Context()), sink.ErrNoCommitter)
+	})
+}
+
+func TestOnlyALastingAbsenceOfAWriterIsLogged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log lineCounter
+		config, store := (&ledger{}).config(), open(t, sinktest.Options())
+		config.Policy.Logger = slog.New(slog.NewTextHandler(&log, nil))
+		committer, err := sink.NewCommitter(store, config, func(context.Context, int, sink.Request) (sink.Report, error) {
+			return sink.Report{}, cairn.ErrClosed
+		})
+		must(t, err)
+		if time.Sleep(time.Second); log.Load() > 0 || committer.Health() == nil {
+			t.Fatalf("after a second there are %d lines, and Health is %v", log.Load(), committer.Health())
+		}
+		if time.Sleep(10 * time.Second); log.Load() == 0 {
+			t.Fatal("nothing is logged")
+		}
+	})
+}
+
+type lineCounter struct{ atomic.Int64 }
+
+func (c *lineCounter) Write(line []byte) (int, error) {
+	c.Inc()
+	return len(line), nil
 }

@@ -49,11 +49,12 @@ var (
 // Writer keeps a task's results in its operator state until they are known to be
 // committed. The store's owner uses it; any goroutine may call Answer.
 type Writer[R any] struct {
-	store   *cairn.Store
-	config  Config[R]
-	address address
-	holder  string
-	pieces  *state.OperatorList[piece]
+	store    *cairn.Store
+	config   Config[R]
+	address  address
+	holder   string
+	presence *presence
+	pieces   *state.OperatorList[piece]
 	// openBytes is the size of the results since the last cut.
 	openBytes int
 	finished  bool
@@ -63,12 +64,13 @@ type Writer[R any] struct {
 }
 
 // NewWriter attaches a writer to one task of a job, for the rest of the store's life.
+// If no committer asks it for its results, the store's Health soon gives ErrNoCommitter.
 func NewWriter[R any](store *cairn.Store, config Config[R]) (*Writer[R], error) {
-	w := &Writer[R]{store: store, config: config}
+	w := &Writer[R]{store: store, config: config, presence: newPresence(config.Name)}
 	if err := w.restore(); err != nil {
 		return nil, named(config.Name, err)
 	}
-	store.AddHooks(cairn.Hooks{Cut: w.cut})
+	store.AddHooks(cairn.Hooks{Cut: w.cut, Completed: w.presence.completed, Health: w.presence.health, Drain: w.presence.await})
 	return w, nil
 }
 
@@ -174,7 +176,7 @@ func (w *Writer[R]) cut(trigger cairn.Trigger, final bool) (wait func(context.Co
 	held := w.machine.Cut(next)
 	w.mu.Unlock()
 	w.openBytes, w.finished = 0, final
-	return wait, named(w.config.Name, w.save(held))
+	return w.presence.inform(wait), named(w.config.Name, w.save(held))
 }
 
 // Answer returns the report for a committer's request. It does not block.
@@ -186,6 +188,7 @@ func (w *Writer[R]) Answer(request Request) (Report, error) {
 	if request.letter.To != w.address {
 		return Report{}, named(w.config.Name, errors.New("the request is for another sink or job"))
 	}
+	w.presence.heard()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	before := sizeOf(w.machine.Held)

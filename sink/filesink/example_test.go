@@ -41,7 +41,7 @@ func ExampleAttach() {
 
 	out, err := storage.NewDir(filepath.Join(dir, "out"))
 	check(err)
-	files, err := filesink.Attach(ctx, store, filesink.Config{Storage: out, Suffix: ".csv"})
+	files, err := filesink.Attach(ctx, store, filesink.Config{Name: "counts", Storage: out, Suffix: ".csv"})
 	check(err)
 
 	_, err = fmt.Fprintln(files, "stone,7") // appears once a checkpoint has completed

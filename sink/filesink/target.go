@@ -4,23 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/sink"
+	"github.com/cairn-state/cairn/sink/internal/sweep"
 	"github.com/cairn-state/cairn/sink/timeline"
 	"github.com/cairn-state/cairn/storage"
 )
 
-const copiesAtOnce = 8
+const requestsAtOnce = 8
 
 // target is the committer's half. Completing an instant commits its files. Each is
 // then copied to its visible name, and only after that is the staged file removed.
 type target struct {
 	Config
 	timeline *timeline.Timeline
+	schedule sweep.Schedule
 }
 
 func (t *target) visibleName(instant sink.Instant, f file) string {
@@ -49,13 +50,25 @@ func (t *target) commit(ctx context.Context, commit sink.Commit[file]) error {
 	return t.publish(ctx, commit.Instant, staged)
 }
 
+// stillStaged asks for each file by name: one that a listing left out would never be published.
 func (t *target) stillStaged(ctx context.Context, instant sink.Instant, files []file) ([]file, error) {
-	entries, err := t.Storage.List(ctx, stagingDir(instant))
-	present := make(map[string]bool, len(entries))
-	for _, entry := range entries {
-		present[entry.Name] = true
+	present := make([]bool, len(files))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(requestsAtOnce)
+	for i, f := range files {
+		group.Go(func() (err error) {
+			present[i], err = objects.Exists(ctx, t.Storage, f.staged(instant).Name)
+			return err
+		})
 	}
-	return slices.DeleteFunc(slices.Clone(files), func(f file) bool { return !present[f.staged(instant).Name] }), err
+	err := group.Wait()
+	var staged []file
+	for i, f := range files {
+		if present[i] {
+			staged = append(staged, f)
+		}
+	}
+	return staged, err
 }
 
 // checkDecided refuses to complete an instant that has lost a file. Only an outcome explains a missing one.
@@ -70,7 +83,7 @@ func (t *target) checkDecided(ctx context.Context, instant sink.Instant) error {
 // confirmByFiles returns doubt, unless all of a forgotten commit's files are there to be seen.
 func (t *target) confirmByFiles(ctx context.Context, commit sink.Commit[file], doubt error) error {
 	for _, f := range commit.Results {
-		if visible, err := t.isVisible(ctx, commit.Instant, f); err != nil {
+		if visible, err := objects.Exists(ctx, t.Storage, t.visibleName(commit.Instant, f)); err != nil {
 			return err
 		} else if !visible {
 			return doubt
@@ -79,19 +92,9 @@ func (t *target) confirmByFiles(ctx context.Context, commit sink.Commit[file], d
 	return nil
 }
 
-func (t *target) isVisible(ctx context.Context, instant sink.Instant, f file) (bool, error) {
-	reader, err := t.Storage.Read(ctx, t.visibleName(instant, f), 0, 1)
-	if errors.Is(err, storage.ErrNotFound) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	return true, reader.Close()
-}
-
 func (t *target) publish(ctx context.Context, instant sink.Instant, files []file) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(copiesAtOnce)
+	group.SetLimit(requestsAtOnce)
 	for _, f := range files {
 		group.Go(func() error { return t.publishFile(ctx, instant, f) })
 	}
@@ -118,7 +121,24 @@ func (t *target) tidy(ctx context.Context, horizon sink.Instant) error {
 	if err := t.timeline.Rollback(ctx, horizon); err != nil {
 		return err
 	}
-	entries, err := t.Storage.List(ctx, stagingPrefix+horizon.Stream+"/")
+	added, everything := t.schedule.Next(horizon)
+	if everything {
+		if err := t.clear(ctx, stagingPrefix+horizon.Stream+"/", horizon); err != nil {
+			return err
+		}
+	}
+	for _, instant := range added {
+		if err := t.clear(ctx, stagingDir(instant), horizon); err != nil {
+			return err
+		}
+	}
+	t.schedule.Done(horizon, everything)
+	return t.timeline.Trim(ctx, horizon)
+}
+
+// clear removes what is staged under a prefix for instants before horizon.
+func (t *target) clear(ctx context.Context, prefix string, horizon sink.Instant) error {
+	entries, err := t.Storage.List(ctx, prefix)
 	if err != nil {
 		return err
 	}
@@ -133,7 +153,7 @@ func (t *target) tidy(ctx context.Context, horizon sink.Instant) error {
 			return err
 		}
 	}
-	return t.timeline.Trim(ctx, horizon)
+	return nil
 }
 
 func (t *target) removeLeftovers(ctx context.Context, instant sink.Instant, names []string) error {
@@ -156,7 +176,7 @@ func (t *target) removeLeftovers(ctx context.Context, instant sink.Instant, name
 			return err
 		}
 	default:
-		return nil // a dead writer began it after the rollback; the next one cancels it
+		return nil // a dead writer began it after the rollback; a later one cancels it
 	}
 	return t.Storage.Delete(ctx, names...)
 }

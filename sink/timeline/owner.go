@@ -4,26 +4,79 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/cairn-state/cairn/sink"
+	"github.com/cairn-state/cairn/storage"
 )
 
 // TakeOver makes own.Epoch the owner of own.Stream. It lets the writers of that
-// epoch begin; every later call for a lower epoch gives cairn.ErrFenced. It
-// gives cairn.ErrNewerFormat if the last owner was a later release of Cairn.
+// epoch begin; every later call for a lower epoch gives cairn.ErrFenced. It gives
+// cairn.ErrNewerFormat if the last owner was a later release of Cairn, and
+// [errors.ErrUnsupported] for a store that overwrites objects.
 func (t *Timeline) TakeOver(ctx context.Context, own sink.Instant) error {
-	v, err := t.listAs(ctx, own.Stream, own.Epoch)
+	stream, v := own.Stream, newView()
+	if err := t.checkOwner(ctx, stream, own.Epoch); err != nil {
+		return err
+	}
+	if err := t.list(ctx, stream, v); err != nil {
+		return err
+	}
+	last := ownerRecord(stream, v.latest(ownerKind).Epoch)
+	if last.instant.Epoch > own.Epoch {
+		return errFenced(own.Epoch)
+	}
+	// Most records are known by their names alone, so the owner's version stands for them all.
+	if _, _, err := t.read(ctx, t.name(last)); err != nil {
+		return err
+	}
+	if err := t.ensureLayout(ctx, own, v); err != nil {
+		return err
+	}
+	needless, err := t.owners(stream).raise(ctx, v.fenced, uint64(own.Epoch))
 	if err != nil {
 		return err
 	}
-	// Most records are known by their names alone, so the owner's version stands for them all.
-	if last := ownerRecord(own.Stream, v.owner); v.present[last] {
-		if _, err := t.read(ctx, last); err != nil {
-			return err
+	if err := t.ensure(ctx, t.name(ownerRecord(stream, own.Epoch)), layoutFormat, body{}); err != nil {
+		return err
+	}
+	if err := t.checkOwner(ctx, stream, own.Epoch); err != nil || len(needless) == 0 {
+		return err
+	}
+	return t.store.Delete(ctx, needless...)
+}
+
+// ensureLayout gives a stream its counters, and checks that the store refuses a name that is taken.
+func (t *Timeline) ensureLayout(ctx context.Context, own sink.Instant, v view) error {
+	name := t.layoutName(own.Stream)
+	counted, err := t.hasCounters(ctx, own.Stream)
+	if err == nil && !counted {
+		if _, err = t.floor(own.Stream).raise(ctx, v.trimmed, v.firstReleaseFloor(own)); err == nil {
+			err = t.ensure(ctx, name, layoutFormat, body{})
 		}
 	}
-	return t.create(ctx, ownerRecord(own.Stream, own.Epoch), body{})
+	if err != nil {
+		return err
+	}
+	if err := t.create(ctx, name, layoutFormat, body{}); errors.Is(err, storage.ErrExists) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return fmt.Errorf("%s overwrote an existing object (an S3 server must honour If-None-Match), so a commit could have two outcomes: %w",
+		t.store.Location(), errors.ErrUnsupported)
+}
+
+// firstReleaseFloor turns the floor of version 1, which is an instant, into a number. The
+// floor may be a dead instant, whose number a later epoch has not reached.
+func (v view) firstReleaseFloor(own sink.Instant) uint64 {
+	floor := v.latest(floorKind)
+	number := min(floor.Number, own.Number)
+	for r := range v.records {
+		if r.kind != ownerKind && r.instant.Compare(floor) >= 0 {
+			number = min(number, r.instant.Number)
+		}
+	}
+	return uint64(number)
 }
 
 // Complete is a commit's one atomic step. It returns nil if the instant is
@@ -33,13 +86,7 @@ func (t *Timeline) Complete(ctx context.Context, commit sink.Identity, metadata 
 	if commit.ID == "" {
 		return errors.New("a commit needs an ID")
 	}
-	entry, err := t.entryFor(ctx, commit)
-	if err == nil && (entry.State == InFlight || entry.State == Aborted) {
-		// The name may be taken, or be free only because it has been trimmed meanwhile, so look again.
-		if err = t.create(ctx, record{commit.Instant, outcomeKind}, body{CommitID: commit.ID, Metadata: metadata}); err == nil {
-			entry, err = t.entryFor(ctx, commit)
-		}
-	}
+	entry, err := t.decide(ctx, commit, metadata)
 	switch {
 	case err != nil:
 		return err
@@ -55,70 +102,26 @@ func (t *Timeline) Complete(ctx context.Context, commit sink.Identity, metadata 
 	return fmt.Errorf("its instant is %s in the timeline at %s: %w", entry.State, t.store.Location(), sink.ErrUnknownOutcome)
 }
 
-func (t *Timeline) entryFor(ctx context.Context, commit sink.Identity) (Entry, error) {
-	if commit.Inherited {
-		commit.Owner = math.MaxUint64 // the epochs of another lineage say nothing about ours
+// decide completes an instant that is open, and returns what has become of it.
+func (t *Timeline) decide(ctx context.Context, commit sink.Identity, metadata []byte) (Entry, error) {
+	checkOwner := func() error {
+		if commit.Inherited {
+			return checkStream(commit.Instant.Stream) // the epochs of another lineage say nothing about ours
+		}
+		return t.checkOwner(ctx, commit.Instant.Stream, commit.Owner)
 	}
-	v, err := t.listAs(ctx, commit.Instant.Stream, commit.Owner)
+	if err := checkOwner(); err != nil {
+		return Entry{}, err
+	}
+	entry, err := t.recorded(ctx, commit.Instant)
+	if err == nil && (entry.State == InFlight || entry.State == Aborted) {
+		if err = t.note(ctx, record{commit.Instant, outcomeKind}, body{CommitID: commit.ID, Metadata: metadata}); err == nil {
+			err = checkOwner()
+		}
+	}
 	if err != nil {
 		return Entry{}, err
 	}
-	return t.entry(ctx, v, commit.Instant)
-}
-
-// Rollback cancels the instants before horizon that have no outcome. horizon is
-// what [sink.Config.Tidy] was given. A completion may win the race for one, so ask
-// Get before removing any file.
-func (t *Timeline) Rollback(ctx context.Context, horizon sink.Instant) error {
-	v, err := t.listAs(ctx, horizon.Stream, horizon.Epoch)
-	if err != nil {
-		return err
-	}
-	for _, r := range v.records {
-		outcome := record{r.instant, outcomeKind}
-		if r.kind != inFlightKind && r.kind != abortedKind || v.present[outcome] || v.trimmed(r.instant) || r.instant.Compare(horizon) >= 0 {
-			continue
-		}
-		if err := t.create(ctx, outcome, body{}); err != nil {
-			return err
-		}
-		v.present[outcome] = true
-		// A successor may have come while the record was on its way.
-		if _, err := t.listAs(ctx, horizon.Stream, horizon.Epoch); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Trim forgets all but the last Options.Keep outcomes before horizon. Call it after
-// Rollback, once the files of those instants have been dealt with.
-func (t *Timeline) Trim(ctx context.Context, horizon sink.Instant) error {
-	v, err := t.listAs(ctx, horizon.Stream, horizon.Epoch)
-	if err != nil {
-		return err
-	}
-	var decided []sink.Instant
-	for _, r := range v.records {
-		if r.kind == outcomeKind && !v.trimmed(r.instant) && r.instant.Compare(horizon) < 0 {
-			decided = append(decided, r.instant)
-		}
-	}
-	if len(decided) > t.keep {
-		// The floor comes first, so that a missing record is never taken for an absent instant.
-		v.floor = decided[len(decided)-t.keep]
-		if err := t.create(ctx, record{v.floor, floorKind}, body{}); err != nil {
-			return err
-		}
-	}
-	var old []string
-	for _, r := range v.records {
-		if r.kind == ownerKind && r.instant.Epoch < v.owner || r.kind != ownerKind && v.trimmed(r.instant) {
-			old = append(old, t.name(r))
-		}
-	}
-	if len(old) == 0 {
-		return nil
-	}
-	return t.store.Delete(ctx, old...)
+	// The name may have been taken, or have been free only because it was trimmed.
+	return t.Get(ctx, commit.Instant)
 }

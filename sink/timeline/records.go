@@ -1,16 +1,13 @@
 package timeline
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
 	"strings"
 
-	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/internal/format/wire"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/storage"
@@ -20,9 +17,9 @@ import (
 type kind string
 
 const (
-	// ownerKind fences the epochs below its own.
+	// ownerKind lets the writers of its epoch begin.
 	ownerKind kind = "owner"
-	// floorKind says that the instants before it have been trimmed.
+	// floorKind is how version 1 said that the instants before it had been trimmed.
 	floorKind    kind = "floor"
 	inFlightKind kind = "inflight"
 	abortedKind  kind = "aborted"
@@ -36,7 +33,12 @@ type body struct {
 	Metadata []byte `cbor:"2,keyasint,omitempty"`
 }
 
-var recordFormat = wire.Format[body]{Magic: "CAIRNTML", Version: 1}
+var (
+	// instantFormat is for the records of instants, which are the same as in version 1.
+	instantFormat = wire.Format[body]{Magic: "CAIRNTML", Version: 1}
+	// layoutFormat is for all others. An owner's keeps the first release from taking the stream over.
+	layoutFormat = wire.Format[body]{Magic: "CAIRNTML", Version: 2}
+)
 
 type record struct {
 	instant sink.Instant
@@ -60,96 +62,116 @@ func ownerRecord(stream string, epoch ref.Epoch) record {
 	return record{sink.Instant{Stream: stream, Epoch: epoch}, ownerKind}
 }
 
-// create stores a record, unless its name is taken.
-func (t *Timeline) create(ctx context.Context, r record, content body) error {
-	data, err := recordFormat.Encode(&content)
-	if err == nil {
-		err = t.store.Create(ctx, t.name(r), bytes.NewReader(data), int64(len(data)))
+// owners has passed the epochs that are fenced.
+func (t *Timeline) owners(stream string) counter { return counter{t, t.directory(stream) + "fenced/"} }
+
+// floor has passed the numbers of the instants that are trimmed.
+func (t *Timeline) floor(stream string) counter { return counter{t, t.directory(stream) + "trimmed/"} }
+
+// layoutName is the record, never deleted, which says that a stream has those two counters.
+func (t *Timeline) layoutName(stream string) string { return t.directory(stream) + "layout" }
+
+func checkStream(stream string) error {
+	if stream == "" || strings.ContainsAny(stream, `/\.`) {
+		return fmt.Errorf("%q is not the name of a stream", stream)
 	}
-	if errors.Is(err, storage.ErrExists) {
-		return nil
+	return nil
+}
+
+func (t *Timeline) create(ctx context.Context, name string, format wire.Format[body], content body) error {
+	data, err := format.Encode(&content)
+	if err != nil {
+		return err
+	}
+	return objects.CreateRecord(ctx, t.store, name, data)
+}
+
+// ensure stores a record, unless its name is taken.
+func (t *Timeline) ensure(ctx context.Context, name string, format wire.Format[body], content body) error {
+	if err := t.create(ctx, name, format, content); !errors.Is(err, storage.ErrExists) {
+		return err
+	}
+	return nil
+}
+
+// note stores a record of an instant, unless its name is taken.
+func (t *Timeline) note(ctx context.Context, r record, content body) error {
+	return t.ensure(ctx, t.name(r), instantFormat, content)
+}
+
+func (t *Timeline) read(ctx context.Context, name string) (content body, found bool, err error) {
+	data, err := objects.ReadRecord(ctx, t.store, name)
+	if errors.Is(err, storage.ErrNotFound) {
+		return body{}, false, nil
+	} else if err != nil {
+		return body{}, false, err
+	}
+	if err = layoutFormat.Decode(data, &content); err != nil {
+		err = objects.Unreadable(name, err)
+	}
+	return content, true, err
+}
+
+// recorded ranks the records of an instant. They count for nothing if it is trimmed:
+// one may be missing, or have been written late, after the real one was deleted.
+func (t *Timeline) recorded(ctx context.Context, instant sink.Instant) (Entry, error) {
+	outcome, found, err := t.read(ctx, t.name(record{instant, outcomeKind}))
+	switch {
+	case err != nil:
+		return Entry{}, err
+	case found && outcome.CommitID == "":
+		return Entry{State: Cancelled}, nil
+	case found:
+		return Entry{State: Completed, CommitID: outcome.CommitID, Metadata: outcome.Metadata}, nil
+	}
+	if found, err = objects.Exists(ctx, t.store, t.name(record{instant, abortedKind})); found {
+		return Entry{State: Aborted}, err
+	} else if err != nil {
+		return Entry{}, err
+	}
+	if found, err = objects.Exists(ctx, t.store, t.name(record{instant, inFlightKind})); found {
+		return Entry{State: InFlight}, err
+	}
+	return Entry{State: Absent}, err
+}
+
+// view is what has been seen of a stream. All of it was stored at some time, but more may be.
+type view struct {
+	records         map[record]bool
+	fenced, trimmed map[mark]bool
+}
+
+func newView() view { return view{map[record]bool{}, map[mark]bool{}, map[mark]bool{}} }
+
+// list adds a listing of the stream to v.
+func (t *Timeline) list(ctx context.Context, stream string, v view) error {
+	entries, err := t.store.List(ctx, t.directory(stream))
+	for _, entry := range entries {
+		if r, ours := t.parse(stream, entry.Name); ours {
+			v.records[r] = true
+		} else if m, ours := t.owners(stream).parse(entry.Name); ours {
+			v.fenced[m] = true
+		} else if m, ours := t.floor(stream).parse(entry.Name); ours {
+			v.trimmed[m] = true
+		}
 	}
 	return err
 }
 
-func (t *Timeline) read(ctx context.Context, r record) (content body, err error) {
-	reader, err := t.store.Read(ctx, t.name(r), 0, wire.MaxSize)
-	if err != nil {
-		return body{}, err
-	}
-	data, err := io.ReadAll(reader)
-	if err = errors.Join(err, reader.Close()); err != nil {
-		return body{}, err
-	}
-	if err = recordFormat.Decode(data, &content); errors.Is(err, ref.ErrNewerFormat) {
-		err = fmt.Errorf("%s: %w", t.name(r), err)
-	} else if err != nil {
-		err = &ref.DamageError{Object: t.name(r), Err: err}
-	}
-	return content, err
-}
-
-// view is one listing of a stream.
-type view struct {
-	// records is in the order of their instants.
-	records []record
-	present map[record]bool
-	owner   ref.Epoch
-	floor   sink.Instant
-}
-
-func (t *Timeline) list(ctx context.Context, stream string) (view, error) {
-	if stream == "" || strings.ContainsAny(stream, `/\.`) {
-		return view{}, fmt.Errorf("%q is not the name of a stream", stream)
-	}
-	entries, err := t.store.List(ctx, t.directory(stream))
-	v := view{present: map[record]bool{}}
-	for _, entry := range entries {
-		r, ours := t.parse(stream, entry.Name)
-		if !ours {
-			continue
-		}
-		v.records, v.present[r] = append(v.records, r), true
-		if r.kind == ownerKind {
-			v.owner = max(v.owner, r.instant.Epoch)
-		} else if r.kind == floorKind && v.floor.Compare(r.instant) < 0 {
-			v.floor = r.instant
+// latest returns the instant of the latest record of a kind, or the zero one.
+func (v view) latest(k kind) (latest sink.Instant) {
+	for r := range v.records {
+		if r.kind == k && latest.Compare(r.instant) <= 0 {
+			latest = r.instant
 		}
 	}
-	slices.SortStableFunc(v.records, func(a, b record) int { return a.instant.Compare(b.instant) })
-	return v, err
+	return latest
 }
 
-// listAs lists a stream for its owner in the given epoch.
-func (t *Timeline) listAs(ctx context.Context, stream string, epoch ref.Epoch) (view, error) {
-	v, err := t.list(ctx, stream)
-	if err == nil && v.owner > epoch {
-		err = fmt.Errorf("%w: the timeline belongs to epoch %d, not %d", cairn.ErrFenced, v.owner, epoch)
+// floor returns a number below which every instant may be trimmed, as somebody has begun to.
+func (v view) floor() (floor uint64) {
+	for m := range v.trimmed {
+		floor = max(floor, m.end())
 	}
-	return v, err
-}
-
-func (v view) trimmed(instant sink.Instant) bool { return instant.Compare(v.floor) < 0 }
-
-// entry ranks what a view shows of an instant. A record below the floor counts
-// for nothing: it may have been written late, after the real one was trimmed.
-func (t *Timeline) entry(ctx context.Context, v view, instant sink.Instant) (Entry, error) {
-	switch {
-	case v.trimmed(instant):
-		return Entry{State: Trimmed}, nil
-	case v.present[record{instant, outcomeKind}]:
-		outcome, err := t.read(ctx, record{instant, outcomeKind})
-		if err != nil {
-			return Entry{}, err
-		}
-		if outcome.CommitID == "" {
-			return Entry{State: Cancelled}, nil
-		}
-		return Entry{State: Completed, CommitID: outcome.CommitID, Metadata: outcome.Metadata}, nil
-	case v.present[record{instant, abortedKind}]:
-		return Entry{State: Aborted}, nil
-	case v.present[record{instant, inFlightKind}]:
-		return Entry{State: InFlight}, nil
-	}
-	return Entry{State: Absent}, nil
+	return floor
 }

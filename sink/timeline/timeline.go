@@ -7,6 +7,7 @@
 // trimmed, and then calls Trim.
 //
 // Each stream has its own records and its own owner, so jobs can share a timeline.
+// Its answers rest on conditional creates and reads by name. Listings only find what to clean up.
 package timeline
 
 import (
@@ -15,11 +16,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/sink"
+	"github.com/cairn-state/cairn/sink/internal/contact"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -70,12 +76,18 @@ type Options struct {
 	BeginTimeout time.Duration
 }
 
-// Timeline is a handle on the records in a store. It caches nothing, and any goroutine may call it.
+// Timeline is a handle on the records in a store. Any goroutine may call it. A committer
+// should keep one: the first Rollback on a handle lists the stream, and later ones seldom do.
 type Timeline struct {
 	store        storage.Storage
 	prefix       string
 	keep         int
 	beginTimeout time.Duration
+
+	mu sync.Mutex
+	// counted has the streams that are known to have counters, and tenures those that this handle tidies.
+	counted map[string]bool
+	tenures map[string]*tenure
 }
 
 // New returns the timeline in a store. It does no I/O.
@@ -89,35 +101,95 @@ func New(store storage.Storage, options Options) (*Timeline, error) {
 	case options.Keep < 0 || options.BeginTimeout < 0:
 		return nil, errors.New("a timeline's Keep and BeginTimeout cannot be negative")
 	}
-	return &Timeline{store: store, prefix: prefix + "/", keep: cmp.Or(options.Keep, 100), beginTimeout: cmp.Or(options.BeginTimeout, 10*time.Minute)}, nil
+	return &Timeline{
+		store: store, prefix: prefix + "/", keep: cmp.Or(options.Keep, 100), beginTimeout: cmp.Or(options.BeginTimeout, 10*time.Minute),
+		counted: map[string]bool{}, tenures: map[string]*tenure{},
+	}, nil
 }
 
 // Get returns what is known of an instant. A final state outranks the others, whichever was recorded first.
 func (t *Timeline) Get(ctx context.Context, instant sink.Instant) (Entry, error) {
-	v, err := t.list(ctx, instant.Stream)
+	if err := checkStream(instant.Stream); err != nil {
+		return Entry{}, err
+	}
+	entry, err := t.recorded(ctx, instant)
 	if err != nil {
 		return Entry{}, err
 	}
-	return t.entry(ctx, v, instant)
+	// The floor rises before any record goes, so it is read last.
+	if trimmed, err := t.isTrimmed(ctx, instant); err != nil {
+		return Entry{}, err
+	} else if trimmed {
+		return Entry{State: Trimmed}, nil
+	}
+	return entry, nil
+}
+
+func (t *Timeline) isTrimmed(ctx context.Context, instant sink.Instant) (bool, error) {
+	counted, err := t.hasCounters(ctx, instant.Stream)
+	if err == nil && !counted {
+		v := newView()
+		if err = t.list(ctx, instant.Stream, v); instant.Compare(v.latest(floorKind)) < 0 {
+			return true, err
+		}
+	}
+	if err != nil {
+		return false, err
+	}
+	return t.floor(instant.Stream).passed(ctx, uint64(instant.Number))
+}
+
+// hasCounters reports false for a stream that only the first release has owned, or nobody.
+func (t *Timeline) hasCounters(ctx context.Context, stream string) (bool, error) {
+	t.mu.Lock()
+	counted := t.counted[stream]
+	t.mu.Unlock()
+	if counted {
+		return true, nil
+	}
+	_, counted, err := t.read(ctx, t.layoutName(stream))
+	if counted && err == nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.counted[stream] = true
+	}
+	return counted, err
+}
+
+// checkOwner gives cairn.ErrFenced if a later epoch has taken the stream over.
+func (t *Timeline) checkOwner(ctx context.Context, stream string, epoch ref.Epoch) error {
+	if err := checkStream(stream); err != nil {
+		return err
+	}
+	fenced, err := t.owners(stream).passed(ctx, uint64(epoch))
+	if fenced {
+		return errFenced(epoch)
+	}
+	return err
+}
+
+func errFenced(epoch ref.Epoch) error {
+	return fmt.Errorf("%w: the timeline belongs to a later epoch than %d", cairn.ErrFenced, epoch)
 }
 
 // Begin puts an instant in flight, so that a writer may write under it. All of its
-// writers call it, from any process. It waits until the committer of the instant's
-// epoch has taken the timeline over. It gives cairn.ErrFenced once a later one has,
-// and sink.ErrLost for an instant that has been cancelled.
+// writers call it, from any process. It gives cairn.ErrFenced once a later epoch has
+// taken the timeline over, and sink.ErrLost for an instant that has been cancelled.
+//
+// It waits for the committer of the instant's epoch to call TakeOver. Under the context that
+// a sink.Config.Flush's wait function is given, it soon gives sink.ErrNoCommitter if there is none.
 func (t *Timeline) Begin(ctx context.Context, instant sink.Instant) error {
-	v, err := t.awaitOwner(ctx, instant)
-	if err != nil {
+	if err := t.awaitOwner(ctx, instant); err != nil {
 		return fmt.Errorf("begin instant %s: %w", instant, err)
 	}
-	entry, err := t.entry(ctx, v, instant)
+	entry, err := t.Get(ctx, instant)
 	switch {
 	case err != nil || entry.State == InFlight:
 		return err
 	case entry.State == Absent:
-		return t.create(ctx, record{instant, inFlightKind}, body{})
+		return t.note(ctx, record{instant, inFlightKind}, body{})
 	case entry.State == Aborted:
-		if err := t.create(ctx, record{instant, inFlightKind}, body{}); err != nil {
+		if err := t.note(ctx, record{instant, inFlightKind}, body{}); err != nil {
 			return err
 		}
 		return t.store.Delete(ctx, t.name(record{instant, abortedKind}))
@@ -125,27 +197,32 @@ func (t *Timeline) Begin(ctx context.Context, instant sink.Instant) error {
 	return fmt.Errorf("instant %s is %s, and takes no more files: %w", instant, entry.State, sink.ErrLost)
 }
 
-func (t *Timeline) awaitOwner(ctx context.Context, instant sink.Instant) (view, error) {
+func (t *Timeline) awaitOwner(ctx context.Context, instant sink.Instant) error {
 	ctx, cancel := context.WithTimeout(ctx, t.beginTimeout)
 	defer cancel()
 	pauses := &backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, MaxInterval: time.Second, Multiplier: 2}
-	for {
-		v, err := t.listAs(ctx, instant.Stream, instant.Epoch)
-		if err != nil || v.owner == instant.Epoch {
-			return v, err
+	for started := time.Now(); ; {
+		if err := t.checkOwner(ctx, instant.Stream, instant.Epoch); err != nil {
+			return err
+		}
+		if owned, err := objects.Exists(ctx, t.store, t.name(ownerRecord(instant.Stream, instant.Epoch))); owned || err != nil {
+			return err
+		}
+		if time.Since(started) >= contact.Patience && contact.Lacking(ctx) {
+			return sink.ErrNoCommitter
 		}
 		select {
 		case <-time.After(pauses.NextBackOff()):
 		case <-ctx.Done():
-			return view{}, fmt.Errorf("the committer has not taken the timeline over: %w", ctx.Err())
+			return fmt.Errorf("the committer has not taken the timeline over: %w", ctx.Err())
 		}
 	}
 }
 
 // Abort records that a writer's work on an instant has failed. It changes no final state.
 func (t *Timeline) Abort(ctx context.Context, instant sink.Instant) error {
-	if _, err := t.listAs(ctx, instant.Stream, instant.Epoch); err != nil {
+	if err := t.checkOwner(ctx, instant.Stream, instant.Epoch); err != nil {
 		return err
 	}
-	return t.create(ctx, record{instant, abortedKind}, body{})
+	return t.note(ctx, record{instant, abortedKind}, body{})
 }

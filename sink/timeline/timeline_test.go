@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"math"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -12,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/internal/testkit/sinktest"
 	"github.com/cairn-state/cairn/internal/testkit/wiretest"
@@ -107,7 +110,7 @@ func TestCancelledOutranksInAnyOrderOfArrival(t *testing.T) {
 		f, instant := newFixture(t), at(1, 3)
 		cancelled := false
 		for _, i := range order {
-			must(t, f.create(t.Context(), record{instant, kinds[i]}, body{}))
+			must(t, f.note(t.Context(), record{instant, kinds[i]}, body{}))
 			if cancelled = cancelled || kinds[i] == outcomeKind; cancelled {
 				f.expect(instant, Cancelled)
 				f.refused(f.Begin(t.Context(), instant), sink.ErrLost)
@@ -169,7 +172,7 @@ func TestAFormerOwnerAndItsSuccessorCommitOnce(t *testing.T) {
 	}
 
 	f.faults.SetHook(func(_ context.Context, call faultstore.Call) error {
-		if call.Op != faultstore.List {
+		if call.Op != faultstore.Read {
 			t.Errorf("the former owner went on to %s %s", call.Op, call.Name)
 		}
 		return call.Do()
@@ -193,8 +196,9 @@ func TestTrimmingBoundsTheRecords(t *testing.T) {
 	f, ctx := newFixture(t), t.Context()
 	must(t, errors.Join(f.Complete(ctx, by(1, at(1, 2)), nil), f.TakeOver(ctx, at(2, 3))))
 	f.goOn(2)
-	const ownerFloorAndTwoInstants = 6
-	if entries, err := f.faults.List(ctx, ""); err != nil || len(entries) != ownerFloorAndTwoInstants {
+	const layoutOwnerAndTwoInstants = 6
+	want := layoutOwnerAndTwoInstants + len(marksFor(2)) + len(marksFor(28))
+	if entries, err := f.faults.List(ctx, ""); err != nil || len(entries) != want {
 		t.Fatal(entries, err)
 	}
 	f.expect(at(2, 27), Trimmed)
@@ -213,13 +217,72 @@ func TestADamagedOutcomeIsNoCancellation(t *testing.T) {
 }
 
 func TestReleasedRecordsReadBack(t *testing.T) {
-	wiretest.Frozen(t, recordFormat, "434149524e544d4c0001a0f576b497d0a558c0", body{})
-	wiretest.Frozen(t, recordFormat, "434149524e544d4c0001a201626964024566696c65739c5c4bd93b7f7d69", body{CommitID: "id", Metadata: []byte("files")})
+	wiretest.Frozen(t, instantFormat, "434149524e544d4c0001a0f576b497d0a558c0", body{})
+	wiretest.Frozen(t, instantFormat, "434149524e544d4c0001a201626964024566696c65739c5c4bd93b7f7d69", body{CommitID: "id", Metadata: []byte("files")})
+}
+
+func TestTheFirstReleasesFloorStillHolds(t *testing.T) {
+	line, err := New(storage.NewMemory(), Options{Keep: 2})
+	must(t, err)
+	f, ctx := fixture{Timeline: line, t: t}, t.Context()
+	// The floor is a dead instant, whose number epoch 2 has not reached.
+	for _, r := range []record{ownerRecord("s", 2), {at(1, 9), floorKind}, {at(1, 9), outcomeKind}, {at(2, 7), inFlightKind}} {
+		must(t, f.note(ctx, r, body{}))
+	}
+	check := func() {
+		f.expect(at(1, 6), Trimmed)
+		f.expect(at(1, 9), Cancelled)
+		f.expect(at(2, 7), InFlight)
+	}
+	check()
+	f.refused(f.TakeOver(ctx, at(1, 8)), cairn.ErrFenced)
+	must(t, errors.Join(f.TakeOver(ctx, at(3, 8)), f.Trim(ctx, at(3, 8))))
+	check()
+
+	owner, err := objects.ReadRecord(ctx, f.store, f.name(ownerRecord("s", 3)))
+	must(t, err)
+	f.refused(instantFormat.Decode(owner, new(body)), cairn.ErrNewerFormat) // as the first release would
+}
+
+func TestACounterAnswersRightAtEachStepOfARise(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	c, known, before := f.floor("s"), map[mark]bool{}, uint64(0)
+	for _, value := range []uint64{1, 15, 16, 17, 0xff, 0x100, 0x1a3, 0x1b0, 0x2001, 1 << 40, math.MaxUint64} {
+		// The rise comes in the middle of a question whose answer was yes before it.
+		risen := false
+		rise := func() {
+			f.faults.SetHook(nil)
+			needless, err := c.raise(ctx, known, value)
+			must(t, errors.Join(err, f.faults.Delete(ctx, needless...)))
+			risen = true
+		}
+		if before > 0 {
+			f.faults.SetHook(func(_ context.Context, call faultstore.Call) error {
+				rise()
+				return call.Do()
+			})
+			if passed, err := c.passed(ctx, before-1); !passed || err != nil {
+				t.Fatalf("on its way from %#x to %#x, the counter fell: %v", before, value, err)
+			}
+		}
+		if !risen {
+			rise()
+		}
+		for _, asked := range []uint64{0, before / 2, before, value / 2, value - 1, value, value | 0xf, value | 1<<50} {
+			if passed, err := c.passed(ctx, asked); passed != (asked < value) || err != nil {
+				t.Fatalf("at %#x, passed(%#x) = %t, %v", value, asked, passed, err)
+			}
+		}
+		if marks, err := f.faults.List(ctx, c.dir); err != nil || len(marks) > 16*len(fmt.Sprintf("%x", value)) {
+			t.Fatalf("at %#x there are %d marks: %v", value, len(marks), err)
+		}
+		before = value
+	}
 }
 
 func TestATimelineOfALaterReleaseIsRefused(t *testing.T) {
 	f, ctx := newFixture(t), t.Context()
-	empty, err := recordFormat.Encode(&body{})
+	empty, err := layoutFormat.Encode(&body{})
 	must(t, err)
 	newer := wiretest.Newer(empty)
 	for _, r := range []record{{at(1, 2), outcomeKind}, ownerRecord("s", 2)} {
@@ -231,7 +294,7 @@ func TestATimelineOfALaterReleaseIsRefused(t *testing.T) {
 }
 
 func FuzzRecord(f *testing.F) {
-	completed, err := recordFormat.Encode(&body{CommitID: "id"})
+	completed, err := layoutFormat.Encode(&body{CommitID: "id"})
 	must(f, err)
 	f.Add("0000000001-0000000002.outcome", wiretest.Unsealed(completed))
 	f.Add("1-2.floor", []byte{})
@@ -241,7 +304,7 @@ func FuzzRecord(f *testing.F) {
 			return
 		}
 		entry, err := line.Get(t.Context(), at(1, 2))
-		ours := strings.HasSuffix(name, ".outcome") || strings.HasSuffix(name, ".floor") || strings.HasSuffix(name, ".aborted")
+		ours := strings.HasSuffix(name, ".outcome") || strings.HasPrefix(name, "trimmed/") || strings.HasSuffix(name, ".aborted")
 		if !ours && (err != nil || entry.State != InFlight) {
 			t.Fatalf("a foreign object made the instant %s: %v", entry.State, err)
 		}

@@ -45,3 +45,12 @@ func Unreadable(name string, cause error) error {
 	}
 	return &ref.DamageError{Object: name, Err: cause}
 }
+
+// Exists asks for an object by its name, which unlike a listing can prove it absent.
+func Exists(ctx context.Context, store storage.Storage, name string) (bool, error) {
+	_, err := ReadRange(ctx, store, name, 0, 1)
+	if errors.Is(err, storage.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}

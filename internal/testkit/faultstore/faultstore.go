@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 
 	"go.uber.org/atomic"
@@ -45,6 +46,7 @@ type Hook func(ctx context.Context, call Call) error
 type Store struct {
 	storage.Storage
 	hook atomic.Pointer[Hook]
+	omit atomic.Pointer[func(name string) bool]
 }
 
 // New wraps inner, with no hook yet.
@@ -52,6 +54,9 @@ func New(inner storage.Storage) *Store { return &Store{Storage: inner} }
 
 // SetHook replaces the hook; nil lets every call through. Any goroutine may call it.
 func (s *Store) SetHook(hook Hook) { s.hook.Store(&hook) }
+
+// Omit makes listings leave out the names that omit accepts; nil makes them whole again.
+func (s *Store) Omit(omit func(name string) bool) { s.omit.Store(&omit) }
 
 // Fail makes every op on names with the given prefix fail.
 func (s *Store) Fail(op Op, prefix string) {
@@ -104,6 +109,9 @@ func (s *Store) List(ctx context.Context, prefix string) ([]storage.Entry, error
 	})
 	if err != nil {
 		return nil, err
+	}
+	if omit := s.omit.Load(); omit != nil && *omit != nil {
+		entries = slices.DeleteFunc(entries, func(e storage.Entry) bool { return (*omit)(e.Name) })
 	}
 	return entries, nil
 }

@@ -146,8 +146,9 @@ func (w *world) leftovers(old []storage.Entry) error {
 		// A finished attempt reports no more releases, so it keeps what it had.
 		writer, _ := registry.Writer(entry.Name)
 		_, finished := w.finishers.Load(writer)
-		// The check of the location at rest covers the marks, some of which stay for good.
-		if !finished && !needed[entry.Name] && !strings.HasPrefix(entry.Name, "marks/") && slices.Contains(old, entry) {
+		// The check of the location at rest covers the marks, some of which stay for good. A receipt stays until the next.
+		lasting := strings.HasPrefix(entry.Name, "marks/") || strings.HasPrefix(entry.Name, "drained/")
+		if !finished && !needed[entry.Name] && !lasting && slices.Contains(old, entry) {
 			err = errors.Join(err, fmt.Errorf("%s is leaked", entry.Name))
 		}
 	}

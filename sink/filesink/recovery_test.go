@@ -1,0 +1,153 @@
+package filesink_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/sinktest"
+	"github.com/cairn-state/cairn/sink"
+	"github.com/cairn-state/cairn/sink/filesink"
+	"github.com/cairn-state/cairn/storage"
+)
+
+// Each ending returns the options to go on with.
+var endings = map[string]func(*testing.T, *cairn.Store, cairn.Options) (cairn.Options, error){
+	"finished": func(t *testing.T, store *cairn.Store, options cairn.Options) (cairn.Options, error) {
+		return options, store.Finish(t.Context())
+	},
+	"stopped, and resumed": func(t *testing.T, store *cairn.Store, options cairn.Options) (cairn.Options, error) {
+		_, err := store.Savepoint(t.Context(), storage.NewMemory(), cairn.SavepointOptions{Stop: true})
+		return options, err
+	},
+	"stopped, and started at another location": func(t *testing.T, store *cairn.Store, _ cairn.Options) (cairn.Options, error) {
+		options := sinktest.Options()
+		options.Start.Savepoint = storage.NewMemory()
+		_, err := store.Savepoint(t.Context(), options.Start.Savepoint, cairn.SavepointOptions{Stop: true})
+		return options, err
+	},
+}
+
+func TestOnlyADrainedStoreGoesOnWithANewDirectory(t *testing.T) {
+	for name, end := range endings {
+		for _, drained := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, ", drained=", drained), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					first, second, options := newOutput(t, storage.NewMemory()), newOutput(t, storage.NewMemory()), sinktest.Options()
+					store, files, err := first.attach(options)
+					must(t, err)
+					if !drained {
+						first.Fail(faultstore.Create, "part-")
+					}
+					fmt.Fprintln(files, "old")
+					if options, err = end(t, store, options); (err == nil) != drained {
+						t.Fatalf("the end gave %v", err)
+					}
+					must(t, store.Close())
+
+					store, files, err = second.attach(options)
+					if !drained {
+						if !errors.Is(err, sink.ErrUnknownOutcome) {
+							t.Fatalf("pending output was left behind, with error %v", err)
+						}
+						return
+					}
+					must(t, err)
+					fmt.Fprintln(files, "new")
+					must(t, store.Finish(t.Context()))
+					sinktest.Expect(t, first, "old")
+					sinktest.Expect(t, second, "new")
+				})
+			})
+		}
+	}
+}
+
+func TestADrainedJobMovesAgainAndAgainAndKeepsOneReceipt(t *testing.T) {
+	options := sinktest.Options()
+	for run := range 4 {
+		out, row := newOutput(t, storage.NewMemory()), fmt.Sprint("run", run)
+		job := sinktest.Start(t, options, out, 1+run%2)
+		job.Write(0, row)
+		job.Commit()
+		job.Write(0, "last")
+		if run < 3 {
+			job.Commit()
+		} else {
+			last, fromSavepoint := job.Save(cairn.SavepointOptions{Stop: true})
+			must(t, job.Committer.Drain(t.Context(), last.Pending))
+			elsewhere := sinktest.Options()
+			elsewhere.Start = fromSavepoint.Start
+			sinktest.Start(t, elsewhere, newOutput(t, storage.NewMemory()), 1).Commit()
+		}
+		job.Crash()
+		sinktest.Expect(t, out, row, "last")
+		if receipts, err := options.Storage.List(t.Context(), "drained/"); err != nil || len(receipts) != 1 {
+			t.Fatal(receipts, err)
+		}
+	}
+}
+
+func TestWithoutACommitterACheckpointSoonSaysSo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, err := cairn.Open(t.Context(), sinktest.Options())
+		must(t, err)
+		defer store.Close()
+		files, err := filesink.NewWriter(store, newOutput(t, storage.NewMemory()).config)
+		must(t, err)
+		fmt.Fprintln(files, "a")
+		started := time.Now()
+		pending, err := store.Checkpoint(t.Context())
+		must(t, err)
+		_, err = pending.Wait(t.Context())
+		if waited := time.Since(started); !errors.Is(err, sink.ErrNoCommitter) || waited > 10*time.Second {
+			t.Fatalf("after %s: %v", waited, err)
+		}
+	})
+}
+
+func TestNoRowIsLostToListingsThatMissEverything(t *testing.T) {
+	sinktest.Random(t, 4, func(t *testing.T, weather *sinktest.Weather) sinktest.Target {
+		out := newOutput(t, storage.NewMemory())
+		out.config.Keep = 2
+		out.Omit(func(string) bool { return true })
+		out.SetHook(func(ctx context.Context, call faultstore.Call) error { return weather.Call(ctx, call.Do) })
+		return out
+	})
+}
+
+func TestACommitListsOnlyItsOwnFolderAndLeavesNothingThere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out := newOutput(t, storage.NewMemory())
+		job := sinktest.Start(t, sinktest.Options(), out, 2)
+		for range 10 {
+			job.Commit()
+		}
+		var listings atomic.Int64
+		out.SetHook(func(_ context.Context, call faultstore.Call) error {
+			if call.Op == faultstore.List {
+				if listings.Inc(); strings.Count(call.Name, "/") < 4 {
+					t.Errorf("it listed %s, under which there has been every earlier commit", call.Name)
+				}
+			}
+			return call.Do()
+		})
+		job.Write(0, "dead")
+		job.Save(cairn.SavepointOptions{})
+		job.FailOver(0)
+		job.Write(1, "live")
+		job.Commit()
+		sinktest.Expect(t, out, "live")
+		if out.expectNoLeftovers(); listings.Load() == 0 {
+			t.Error("the hook saw no listing")
+		}
+	})
+}
