@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/storage"
@@ -47,7 +48,7 @@ func NewHolder(store storage.Storage, attempt ref.Attempt, restored iter.Seq[ref
 // still be reading data.
 func (h *Holder) Put(ctx context.Context, data io.ReaderAt, size int64) (ref.Object, error) {
 	h.mu.Lock()
-	name := objectName(h.attempt, h.next)
+	name := objectname.Data(h.attempt, h.next)
 	h.next++
 	h.held[name] = true
 	h.mu.Unlock()

@@ -14,8 +14,12 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/ref"
 )
+
+// Prefix begins the name of every object that an attempt writes.
+const Prefix = objectname.DataPrefix
 
 // maxReleasedAtOnce bounds the work that one report can cause. A sweep finds the rest.
 const maxReleasedAtOnce = 1 << 16
@@ -103,7 +107,7 @@ func (r *Registry) apply(report release) bool {
 	r.use(a.holdings.Held)
 	r.unuse(before.Held)
 	for serial := before.Next; serial < min(a.holdings.Next, before.Next+maxReleasedAtOnce); serial++ {
-		r.consider(objectName(report.attempt, serial))
+		r.consider(objectname.Data(report.attempt, serial))
 	}
 	return true
 }
@@ -193,7 +197,7 @@ func (r *Registry) consider(name string) {
 	if r.uses[name] > 0 {
 		return
 	}
-	writer, serial, ours := parseName(name)
+	writer, serial, ours := objectname.ParseData(name)
 	if !ours || writer.Epoch > r.epoch {
 		return // a higher epoch is a successor that we have not noticed yet
 	}

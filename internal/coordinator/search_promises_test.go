@@ -11,8 +11,8 @@ import (
 	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/store/chain"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/ref"
-	"github.com/cairn-state/cairn/registry"
 )
 
 // checkSafety runs after every move.
@@ -232,7 +232,7 @@ func (w *world) checkNothingLeaks(o *owner, head *heads.Head) {
 		}
 	}
 	for _, name := range w.bucket.Read().names {
-		writer, isData := registry.Writer(name)
+		writer, isData := objectname.Writer(name)
 		// A finished task sends no more releases, so what it never reported stays until the next open.
 		finished := slices.ContainsFunc(o.machine.Read().tasks, func(t task) bool { return t.attempt == writer && t.status == finished })
 		if !slices.Contains(needed, name) && (!isData || !finished) {

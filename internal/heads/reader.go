@@ -11,8 +11,8 @@ import (
 	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/sentinel"
 	"github.com/cairn-state/cairn/internal/store/chain"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/ref"
-	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -168,13 +168,13 @@ func withoutNil[T any](list []*T) []*T {
 
 // listData returns the writer of each of Cairn's objects, by name.
 func listData(ctx context.Context, store storage.Storage) (map[string]ref.Attempt, error) {
-	entries, err := store.List(ctx, registry.Prefix)
+	entries, err := store.List(ctx, objectname.DataPrefix)
 	if err != nil {
 		return nil, fmt.Errorf("list %s: %w", store.Location(), err)
 	}
 	data := map[string]ref.Attempt{}
 	for _, entry := range entries {
-		if writer, ours := registry.Writer(entry.Name); ours {
+		if writer, ours := objectname.Writer(entry.Name); ours {
 			data[entry.Name] = writer
 		}
 	}

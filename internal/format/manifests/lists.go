@@ -5,6 +5,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn-state/cairn/internal/format/wire"
 	"github.com/cairn-state/cairn/internal/store/objects"
@@ -61,4 +64,21 @@ func (t TaskState) Unspill(ctx context.Context, store storage.Storage) (TaskStat
 	}
 	t.Unkeyed.Lists, t.Spilled = lists, nil
 	return t, nil
+}
+
+// Unspill returns the operator with the lists of all its tasks in place.
+func (o OperatorState) Unspill(ctx context.Context, store storage.Storage) (OperatorState, error) {
+	o.Tasks = slices.Clone(o.Tasks)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(downloadsAtOnce)
+	for i, task := range o.Tasks {
+		if task.Spilled != nil {
+			group.Go(func() (err error) {
+				o.Tasks[i], err = task.Unspill(ctx, store)
+				return err
+			})
+		}
+	}
+	err := group.Wait()
+	return o, err
 }

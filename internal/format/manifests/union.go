@@ -6,10 +6,10 @@ import (
 	"github.com/cairn-state/cairn/ref"
 )
 
-// DropUnionCopies keeps union lists from multiplying. A restore hands every task the
+// dropUnionCopies keeps union lists from multiplying. A restore hands every task the
 // whole list, so each that leaves it as it is checkpoints a copy. Afterwards an inherited
 // element is there once, or not at all if a task has Set it as its own. The tasks must be unspilled.
-func (o *OperatorState) DropUnionCopies() {
+func (o *OperatorState) dropUnionCopies() {
 	o.Tasks = slices.Clone(o.Tasks)
 	byName := map[string][]*ref.List{}
 	for t := range o.Tasks {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn/internal/heads"
-	"github.com/cairn-state/cairn/registry"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -144,7 +144,7 @@ func (w *world) leftovers(old []storage.Entry) error {
 	}
 	for _, entry := range now {
 		// A finished attempt reports no more releases, so it keeps what it had.
-		writer, _ := registry.Writer(entry.Name)
+		writer, _ := objectname.Writer(entry.Name)
 		_, finished := w.finishers.Load(writer)
 		// The check of the location at rest covers the marks, some of which stay for good. A receipt stays until the next.
 		lasting := strings.HasPrefix(entry.Name, "marks/") || strings.HasPrefix(entry.Name, "drained/")

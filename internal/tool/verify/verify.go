@@ -17,6 +17,7 @@ import (
 	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/sealed"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/savepoint"
@@ -147,7 +148,7 @@ func leaks(ctx context.Context, store storage.Storage, head *heads.Head, named m
 	}
 	entries = slices.DeleteFunc(entries, func(e storage.Entry) bool {
 		_, needed := named[e.Name]
-		writer, ours := registry.Writer(e.Name)
+		writer, ours := objectname.Writer(e.Name)
 		return needed || !ours || writer.Epoch >= head.Epoch && !idle
 	})
 	if !idle {

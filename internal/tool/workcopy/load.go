@@ -104,18 +104,18 @@ func (o *Operator) loadUnkeyed(ctx context.Context, store storage.Storage, store
 	if err := o.setCatalog(stored.Catalog); err != nil {
 		return err
 	}
-	stored.Tasks = slices.Clone(stored.Tasks)
-	for i, task := range stored.Tasks {
-		var err error
-		if stored.Tasks[i], err = task.Unspill(ctx, store); err != nil {
-			return err
-		}
+	stored, err := stored.Unspill(ctx, store)
+	if err != nil {
+		return err
 	}
-	stored.DropUnionCopies()
+	lists, err := stored.Spread()
+	if err != nil {
+		return err
+	}
 	for i, task := range stored.Tasks {
 		o.Tasks[i].Cohorts, o.Tasks[i].Finished = cohort.Of(task.Unkeyed, o.Groups(i)), task.Finished
 		o.sequence = max(o.sequence, task.Unkeyed.Sequence)
-		for _, list := range task.Unkeyed.Lists {
+		for _, list := range lists.Stored(i, len(stored.Tasks)) {
 			state := o.byName[list.Name]
 			if state == nil {
 				return fmt.Errorf("operator state %q is missing from the catalogue of states", list.Name)
@@ -124,19 +124,7 @@ func (o *Operator) loadUnkeyed(ctx context.Context, store storage.Storage, store
 				return fmt.Errorf("operator state %q is not stored as the %s that the catalogue calls it", list.Name, state.Kind)
 			}
 			o.Tasks[i].setList(list.Name, list.Elements)
-			if list.Mode == ref.Broadcast {
-				o.shareBroadcast(list)
-			}
 		}
 	}
 	return nil
-}
-
-// shareBroadcast gives a map to the tasks that have none, as a restore would.
-func (o *Operator) shareBroadcast(list ref.List) {
-	for i := range o.Tasks {
-		if _, has := o.Tasks[i].lists[list.Name]; !has {
-			o.Tasks[i].setList(list.Name, slices.Clip(list.Elements))
-		}
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn/internal/format/cohort"
+	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/ref"
 )
@@ -48,19 +49,15 @@ func (o *Operator) merged() (merged ref.Unkeyed, err error) {
 		cohorts = append(cohorts, o.cohortsOf(i)...)
 	}
 	cohort.Set(&merged, cohorts)
-	for _, state := range o.states {
-		mode, unkeyed := state.Kind.Mode()
-		if !unkeyed {
-			continue
-		}
-		list := ref.List{Name: state.Name, Mode: mode}
-		for i, task := range o.Tasks {
-			if i == 0 || mode != ref.Broadcast {
-				list.Elements = append(list.Elements, task.lists[state.Name]...)
-			}
-		}
-		merged.Lists = append(merged.Lists, list)
+	byTask := make([][]ref.List, len(o.Tasks))
+	for i, task := range o.Tasks {
+		byTask[i] = o.listsOf(task)
 	}
+	lists, err := spreadOf(byTask...)
+	if err != nil {
+		return merged, err
+	}
+	merged.Lists = lists.Stored(0, 1)
 	merged.Catalog, err = o.encodeCatalog()
 	return merged, err
 }
@@ -79,26 +76,26 @@ func (o *Operator) absorb() error {
 	for i := range o.Tasks {
 		o.Tasks[i].Cohorts = cohort.Of(now, o.Groups(i))
 	}
-	for _, list := range now.Lists {
-		same := func(old ref.List) bool {
+	changed, err := spreadOf(slices.DeleteFunc(slices.Clone(now.Lists), func(list ref.List) bool {
+		return slices.ContainsFunc(before.Lists, func(old ref.List) bool {
 			return old.Name == list.Name && old.Mode == list.Mode && slices.EqualFunc(old.Elements, list.Elements, bytes.Equal)
-		}
-		if !slices.ContainsFunc(before.Lists, same) {
-			o.deal(list)
+		})
+	}))
+	if err != nil {
+		return err
+	}
+	for i := range o.Tasks {
+		for _, list := range changed.Stored(i, len(o.Tasks)) {
+			o.Tasks[i].setList(list.Name, list.Elements)
 		}
 	}
 	return o.setCatalog(now.Catalog)
 }
 
-func (o *Operator) deal(list ref.List) {
-	for i := range o.Tasks {
-		share := list.Elements
-		if list.Mode != ref.Broadcast {
-			share = nil
-			for next := i; next < len(list.Elements); next += len(o.Tasks) {
-				share = append(share, list.Elements[next])
-			}
-		}
-		o.Tasks[i].setList(list.Name, share)
+func spreadOf(byTask ...[]ref.List) (manifests.Spread, error) {
+	operator := manifests.OperatorState{Tasks: make([]manifests.TaskState, len(byTask))}
+	for i, lists := range byTask {
+		operator.Tasks[i].Unkeyed.Lists = lists
 	}
+	return operator.Spread()
 }

@@ -1,4 +1,4 @@
-package registry
+package objectname
 
 import (
 	"fmt"
@@ -8,16 +8,17 @@ import (
 	"github.com/cairn-state/cairn/ref"
 )
 
-// Prefix begins the name of every object that an attempt writes.
-const Prefix = "data/"
+// DataPrefix begins the name of every object that an attempt writes.
+const DataPrefix = "data/"
 
-// objectName is unique for good: no two attempts are alike, and each counts its uploads.
-func objectName(writer ref.Attempt, serial uint64) string {
-	return fmt.Sprintf("%s%s-%d", Prefix, writer, serial)
+// Data returns the name of an upload, which is unique for good: no two attempts are alike, and each counts its uploads.
+func Data(writer ref.Attempt, serial uint64) string {
+	return fmt.Sprintf("%s%s-%d", DataPrefix, writer, serial)
 }
 
-func parseName(name string) (writer ref.Attempt, serial uint64, ok bool) {
-	rest, ok := strings.CutPrefix(name, Prefix)
+// ParseData undoes Data. It reports false for a name that is not Cairn's.
+func ParseData(name string) (writer ref.Attempt, serial uint64, ok bool) {
+	rest, ok := strings.CutPrefix(name, DataPrefix)
 	fields := strings.SplitN(rest, "-", 3)
 	if !ok || len(fields) != 3 {
 		return ref.Attempt{}, 0, false
@@ -36,6 +37,6 @@ func parseName(name string) (writer ref.Attempt, serial uint64, ok bool) {
 
 // Writer returns the attempt that wrote an object. It reports false for a name that is not Cairn's.
 func Writer(name string) (ref.Attempt, bool) {
-	writer, _, ok := parseName(name)
+	writer, _, ok := ParseData(name)
 	return writer, ok
 }
