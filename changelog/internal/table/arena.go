@@ -62,11 +62,13 @@ type chunk struct {
 	shard   uint8
 	// alone is set if the chunk was made for one large entry.
 	alone bool
+	// seats is set while the chunk is part of a seating.
+	seats bool
 	// states has the stateBit of every entry.
 	states uint64
 }
 
-func stateBit(state statebackend.StateID) uint64 { return 1 << (state % 64) }
+func stateBit(key []byte) uint64 { return 1 << (statebackend.StateOf(key) % 64) }
 
 // pool spares a large entry huge pages, which would round its memory up.
 func (c *chunk) pool() *offheap.Pool {
@@ -82,8 +84,8 @@ type arena struct {
 	chunks   numbered[chunk]
 	queue    []int // numbers, in the order in which Trim comes to them
 	maxChunk int
-	// size and garbage add up those of the chunks.
-	size, garbage int
+	// size adds up that of the chunks, and seats that of the seats among them. Free seats are not garbage.
+	size, seats, garbage int
 }
 
 func (a *arena) chunkOf(addr address) *chunk { return &a.chunks.values[addr.chunk()] }
@@ -106,7 +108,7 @@ func (t *Table) alloc(s *shard, key []byte, size int) spot {
 	c := &a.chunks.values[number]
 	offset := len(c.data)
 	c.data = c.data[:offset+size]
-	c.states |= stateBit(statebackend.StateOf(key))
+	c.states |= stateBit(key)
 	e := entry(c.data[offset:])
 	e.init(key, size)
 	return spot{entry: e, addr: addressOf(number, offset)}
@@ -120,8 +122,10 @@ func (a *arena) addChunk(c chunk) int {
 }
 
 func (a *arena) discard(addr address, size int) {
-	a.chunkOf(addr).garbage += int32(size)
-	a.garbage += size
+	c := a.chunkOf(addr)
+	if c.garbage += int32(size); !c.seats {
+		a.garbage += size
+	}
 }
 
 // dropChunk frees a chunk that has left the queue, and in which every entry is dead.

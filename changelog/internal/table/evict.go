@@ -8,14 +8,16 @@ package table
 // emptied and freed; the entries of any other stay where they are.
 func (t *Table) Trim(limit, effort int) (unfinished bool) {
 	a := &t.arena
+	t.last = spot{}
 	for i := range t.shards {
+		t.reviewSeating(&t.shards[i], limit)
 		if f := &t.shards[i].filter; len(f.words) > t.filterSize {
 			t.overhead += f.resize(t.filterSize)
 		}
 	}
 	const laps = maxHeat + 1
 	for turns := laps * len(a.queue); turns > 0 && len(a.queue) > 0; turns-- {
-		if t.Size() <= limit && a.garbage <= max(a.size/2, a.maxChunk) {
+		if t.Size() <= limit && a.garbage <= max((a.size-a.seats)/2, a.maxChunk) {
 			return false
 		} else if effort <= 0 {
 			return true
@@ -34,7 +36,7 @@ func (t *Table) trimChunk(number, limit int) (looked int, freed bool) {
 	a := &t.arena
 	c := a.chunks.values[number]
 	s := &t.shards[c.shard]
-	if c.frozenUntil > s.applied || number == t.lent.chunk() {
+	if c.seats || c.frozenUntil > s.applied || number == t.lent.chunk() {
 		return 0, false
 	}
 	// Far over the limit, entries are being read faster than the clock can cool them.
@@ -95,7 +97,7 @@ func (t *Table) evictMembers(s *shard, p page) {
 	}
 	switch r, i := t.rowOf(s, p.entry); {
 	case len(kept) > 0:
-		r.rewrite(i, stretch{r.bound(i), whole, kept})
+		r.rewrite(i, stretch{lower: r.bound(i), complete: whole, members: kept})
 	case r.fences == nil && whole:
 		t.remove(s, r.first)
 	case r.fences == nil:
@@ -112,15 +114,12 @@ func (t *Table) relocate(s *shard, at spot) {
 	case w.is(paged):
 		r, i := t.rowOf(s, at.entry)
 		p := r.page(i)
-		if r.move(i, min(p.room(), t.roomFor(p.used()))); p.length() == 0 {
+		if r.move(i, min(p.room(), r.roomFor(p.used()))); p.length() == 0 {
 			r.tidy(i)
 		}
 	case !w.is(grave):
 		at.hash = hashOf(at.key())
-		next := t.replace(s, at, t.alloc(s, at.key(), at.size()))
-		next.setLength(at.length())
-		copy(next.value(), at.value())
-		t.stamp(s, next, w)
+		t.movePoint(s, at, t.alloc(s, at.key(), at.size()))
 	default:
 		if w.stamp() >= s.frozen {
 			t.stamp(s, t.alloc(s, at.key(), at.size()), w)

@@ -84,9 +84,28 @@ func (at spot) slot() uint64 { return uint64(at.hash)<<32 | uint64(at.addr) }
 
 func hashOf(key []byte) uint32 { return uint32(xxh3.Hash(key) >> 32) }
 
-// find looks up a point, or the first page of a row.
-func (t *Table) find(s *shard, key []byte) spot {
-	ix, hash := &s.index, hashOf(key)
+// An entry is read line by line. Fetching its first lines at once saves a wait for each.
+const (
+	cacheLine  = 64
+	pointLines = 3
+	pageLines  = 7
+	maxFetch   = 32 * cacheLine
+)
+
+// fetch starts bringing data into the processor's cache.
+func (t *Table) fetch(data []byte) {
+	var sum byte
+	for i := 0; i < len(data); i += cacheLine {
+		sum += data[i]
+	}
+	t.fetched = sum
+}
+
+// find looks up the first page of a row, or a point.
+func (t *Table) find(s *shard, key []byte) spot { return t.probe(s, key, hashOf(key), pageLines) }
+
+func (t *Table) probe(s *shard, key []byte, hash uint32, lines int) spot {
+	ix := &s.index
 	for i := ix.home(uint64(hash) << 32); ; i = (i + 1) & ix.mask {
 		slot := ix.get(i)
 		if slot == 0 {
@@ -95,7 +114,8 @@ func (t *Table) find(s *shard, key []byte) spot {
 		if uint32(slot>>32) != hash {
 			continue
 		}
-		if e := t.arena.at(address(slot)); bytes.Equal(e.key(), key) {
+		e := t.arena.at(address(slot))
+		if t.fetch(e[:min(len(e), lines*cacheLine)]); bytes.Equal(e.key(), key) {
 			return spot{e, address(slot), hash}
 		}
 	}

@@ -9,8 +9,7 @@ import (
 func (t *Table) writeMember(s *shard, key []byte, rowSize int, value []byte, deleted bool) {
 	m := member{key[rowSize:], cell{value: value}}
 	r := t.openRow(s, key[:rowSize], m.size())
-	i := r.locate(m.name)
-	p := r.page(i)
+	i, p := r.enter(m.name)
 	j, found := p.search(m.name)
 	m.cell = p.cellAt(j, found)
 	next, changed := t.record(s, m.cell, key, value, deleted)
@@ -34,7 +33,7 @@ func (s *shard) count(m *member, sign int) {
 }
 
 // roomFor leaves a page that has so much in it room to grow.
-func (t *Table) roomFor(used int) int { return max(used, min(used+used/2, t.pageSize)) }
+func (r *row) roomFor(used int) int { return max(used, min(used+used/2, r.pageSize())) }
 
 // store puts a member at index j of page i, or removes the one there for an unknown cell.
 func (r *row) store(i, j int, replaces bool, m member) {
@@ -52,12 +51,15 @@ func (r *row) store(i, j int, replaces bool, m member) {
 	}
 	need := p.used() + size - (p.edge(end) - p.edge(j) + edgeSize*(end-j))
 	outgrown := need > p.room()
-	if size > 0 && (need > r.t.pageSize && p.length() > end-j || outgrown && p.has(complete) && p.hasCleanAbsence(r.s.applied)) {
+	if outgrown && (need > r.pageSize() && p.length() > end-j || p.has(complete) && p.hasCleanAbsence(r.s.applied)) {
 		r.repack(i, j, end, m)
 		return
 	}
 	if outgrown || r.t.isFrozen(r.s, r.spot(i).addr) {
-		p = r.move(i, max(p.used(), r.t.roomFor(need)))
+		p = r.move(i, max(p.used(), r.roomFor(need)))
+	}
+	if end < p.length() {
+		r.t.fetch(p.entry[len(p.entry)-p.edge(p.length()) : len(p.entry)-p.edge(end)])
 	}
 	if gap := p.splice(j, end, size); size > 0 {
 		m.put(gap)
@@ -93,22 +95,45 @@ func (r *row) bury(m *member) {
 // repack is store for a page that is too full. It drops needless absences, and splits if that is not enough.
 func (r *row) repack(i, j, end int, m member) {
 	t, p := r.t, r.page(i)
+	if j == p.length() && !p.has(absences) && m.present() {
+		r.extend(i, m)
+		return
+	}
 	t.members = p.appendTo(append(p.appendTo(t.members[:0], 0, j), m), end, p.length())
 	whole := stretch{lower: r.bound(i), complete: p.has(complete), members: t.members}
 	whole.dropAbsences(r.s.applied)
 	members := whole.members
-	if sizeOf(members) <= t.pageSize || len(members) == 1 {
+	if sizeOf(members) <= r.pageSize() || len(members) == 1 {
 		r.rewrite(i, whole)
 		return
 	}
-	// Rising or falling names start a new page, and so leave full ones behind.
 	cut := len(members) / 2
 	if end == p.length() {
 		cut = len(members) - 1
 	} else if j == 0 {
 		cut = 1
 	}
-	r.rewrite(i, stretch{whole.lower, whole.complete, members[:cut]}, stretch{between(members[cut-1].name, members[cut].name), whole.complete, members[cut:]})
+	rest := stretch{lower: between(members[cut-1].name, members[cut].name), complete: whole.complete, members: members[cut:]}
+	whole.members = members[:cut]
+	r.rewrite(i, whole, rest)
+}
+
+// extend starts a page after a full one, for a member above all of that. So rising names copy nothing.
+func (r *row) extend(i int, m member) {
+	p := r.page(i)
+	if r.fences == nil {
+		p = r.thaw(i)
+	}
+	var pin word
+	if p.has(pinned) {
+		pin = p.word()
+	}
+	s := stretch{lower: between(p.name(p.length()-1), m.name), complete: p.has(complete), members: []member{m}}
+	if r.fences != nil {
+		s.room = r.pageSize()
+	}
+	at, _ := r.writePage(s, pin)
+	r.insertPage(i+1, at)
 }
 
 // between returns the shortest bound above one name that is not above a higher one.
@@ -125,6 +150,8 @@ type stretch struct {
 	lower    []byte
 	complete bool
 	members  []member
+	// room is the least that each page gets.
+	room int
 }
 
 // dropAbsences leaves out those below a stamp, where completeness says as much.
@@ -182,12 +209,12 @@ func (r *row) rewrite(i int, stretches ...stretch) {
 
 // writePage returns a new page with as many of a stretch's first members as it can take.
 func (r *row) writePage(s stretch, pin word) (at spot, taken int) {
-	t, used := r.t, 0
-	for ; taken < len(s.members) && (taken == 0 || used+s.members[taken].size() <= t.pageSize); taken++ {
+	t, used, limit := r.t, 0, r.pageSize()
+	for ; taken < len(s.members) && (taken == 0 || used+s.members[taken].size() <= limit); taken++ {
 		used += s.members[taken].size()
 	}
 	t.key = append(append(t.key[:0], r.first.key()...), s.lower...)
-	at = t.newPage(r.s, t.key, max(used, min(used+used/4, t.pageSize)))
+	at = t.newPage(r.s, t.key, max(used, s.room, min(used+used/4, limit)))
 	var newest word
 	if s.complete {
 		if at.tag(complete); pin.stamp() >= r.s.applied {

@@ -36,7 +36,7 @@ func (t *Table) List(o *Overlay, from []byte) {
 	end := statebackend.AppendHeader(nil, t.groupsOf(s.number).End, 0)
 	size, limit := 0, 64*a.maxChunk
 	for _, number := range a.queue {
-		if c := &a.chunks.values[number]; int(c.shard) != s.number || c.newest < s.applied || c.states&stateBit(state) == 0 {
+		if c := &a.chunks.values[number]; int(c.shard) != s.number || c.newest < s.applied || c.states&stateBit(from) == 0 {
 			continue
 		}
 		a.eachEntry(number, func(at spot) {

@@ -9,6 +9,8 @@ const (
 	// A page splits at a size between these, unless it has one member.
 	minPage = 256
 	maxPage = 4 << 10
+	// The pages of a queue are smaller, since its members are too, and are set and deleted anywhere.
+	queuePage = 1 << 10
 
 	edgeSize = 4
 	wordSize = 8

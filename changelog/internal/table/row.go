@@ -3,19 +3,25 @@ package table
 import (
 	"bytes"
 	"slices"
-	"sort"
 
 	"github.com/cairn-state/cairn/internal/sys/keysort"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
 // fenceCost is the memory of a fence, with spare capacity and the collector's headroom.
-const fenceCost = 64
+const fenceCost = 96
 
 // fence is a page in a directory, with the start of its lowest name.
 type fence struct {
-	word uint64
+	prefix
 	addr address
+}
+
+// prefix is the first sixteen bytes of a name: enough for a timer's time and some of its key.
+type prefix struct{ high, low uint64 }
+
+func prefixOf(name []byte) prefix {
+	return prefix{keysort.Word(name), keysort.Word(name[min(8, len(name)):])}
 }
 
 // row is a view of the pages that divide the names of one row between them.
@@ -89,14 +95,40 @@ func (r *row) locate(name []byte) int {
 	if r.fences == nil {
 		return 0
 	}
-	word, last := keysort.Word(name), len(r.fences)-1
-	if word > r.fences[last].word {
-		return last
+	p, low, high := prefixOf(name), 0, len(r.fences)-1
+	// As in a page, the ends come first.
+	for try, probes := high, 0; low < high; probes++ {
+		f := &r.fences[try]
+		if f.high > p.high || f.high == p.high && (f.low > p.low || f.low == p.low && bytes.Compare(r.bound(try), name) > 0) {
+			high = try - 1
+		} else {
+			low = try
+		}
+		if try = (low + high + 1) / 2; probes == 0 {
+			try = min(2, high)
+		}
 	}
-	return sort.Search(last, func(i int) bool {
-		next := r.fences[i+1].word
-		return next > word || next == word && bytes.Compare(r.bound(i+1), name) > 0
-	})
+	return low
+}
+
+// enter returns the page whose range has name, and starts fetching what a search of it needs.
+func (r *row) enter(name []byte) (i int, p page) {
+	if i = r.locate(name); i == 0 {
+		return 0, pageOf(r.first.entry)
+	}
+	e := r.t.arena.at(r.fences[i].addr)
+	if i < len(r.fences)-1 {
+		r.t.fetch(e[:min(len(e), queuePage+2*cacheLine)])
+	}
+	return i, pageOf(e)
+}
+
+// pageSize returns the size at which a page splits.
+func (r *row) pageSize() int {
+	if statebackend.StateOf(r.first.key()).Shape() == statebackend.Queue {
+		return min(r.t.pageSize, queuePage)
+	}
+	return r.t.pageSize
 }
 
 // setPage puts a new page, with the same key, in place of page i.
@@ -176,7 +208,7 @@ func (r *row) insertPage(i int, at spot) {
 	if fences == nil {
 		fences = make([]fence, 1, 2)
 	}
-	r.setFences(slices.Insert(fences, i, fence{keysort.Word(at.entry[r.first.keyEnd():at.keyEnd()]), at.addr}))
+	r.setFences(slices.Insert(fences, i, fence{prefixOf(at.entry[r.first.keyEnd():at.keyEnd()]), at.addr}))
 }
 
 // absorb gives the range of page i to the one before, if it is empty and says the same of it.

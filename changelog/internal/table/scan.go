@@ -68,6 +68,7 @@ func (r *row) overlaps(i int, span statebackend.Span) bool {
 // scanPage visits the present members within span, and reports whether the visitor wants more.
 func (t *Table) scanPage(p page, span statebackend.Span, visit statebackend.Visitor) bool {
 	first, end := 0, p.length()
+	t.fetch(p.entry[len(p.entry)-min(p.edge(end), maxFetch):])
 	if len(span.Lower) > 0 {
 		first, _ = p.search(span.Lower)
 	}
@@ -168,13 +169,13 @@ func (t *Table) Cover(key []byte, span statebackend.Span, loaded *Loaded) {
 
 	stretches := make([]stretch, 0, 3)
 	if !bytes.Equal(span.Lower, r.bound(i)) {
-		stretches = append(stretches, stretch{r.bound(i), p.has(complete), all[:first]})
+		stretches = append(stretches, stretch{lower: r.bound(i), complete: p.has(complete), members: all[:first]})
 	}
-	covered := stretch{span.Lower, true, all[first:end]}
+	covered := stretch{lower: span.Lower, complete: true, members: all[first:end]}
 	covered.dropAbsences(s.applied)
 	stretches = append(stretches, covered)
 	if !bytes.Equal(span.Upper, r.bound(i+1)) {
-		stretches = append(stretches, stretch{span.Upper, p.has(complete), all[end:]})
+		stretches = append(stretches, stretch{lower: span.Upper, complete: p.has(complete), members: all[end:]})
 	}
 	r.rewrite(i, stretches...)
 }

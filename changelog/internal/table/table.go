@@ -42,6 +42,10 @@ type Table struct {
 	overhead int
 	// lent is the entry whose value the last Get returned.
 	lent address
+	// last is the point that the last Get found, which spares the write that follows its lookup.
+	last spot
+	// fetched is never read: it keeps the compiler from dropping loads that warm the cache.
+	fetched byte
 	// members and key are working space.
 	members []member
 	key     []byte
@@ -54,6 +58,7 @@ type Table struct {
 type shard struct {
 	index  index
 	filter filter
+	seats  seating
 	number int
 	// head is the chunk that is being filled, or 0.
 	head int
@@ -116,7 +121,15 @@ func isPoint(key []byte) bool { return statebackend.StateOf(key).Shape() == stat
 
 // Get looks up a key whose row takes rowSize bytes. Its value outlasts a Trim, until [Table.EndLoan].
 func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
-	at, c := t.lookup(key, rowSize)
+	var at spot
+	var c cell
+	if isPoint(key) {
+		s := t.shardOf(key)
+		at = t.findPoint(s, key)
+		t.last, c = at, pointCell(s, at)
+	} else {
+		at, c = t.lookup(key, rowSize)
+	}
 	if at.entry != nil {
 		at.warm()
 		t.lent = at.addr
@@ -140,8 +153,7 @@ func (t *Table) lookup(key []byte, rowSize int) (spot, cell) {
 		return at, pointCell(s, at)
 	}
 	r, name := t.rowAt(s, at), key[rowSize:]
-	i := r.locate(name)
-	p := r.page(i)
+	i, p := r.enter(name)
 	return r.spot(i), p.cellAt(p.search(name))
 }
 
@@ -182,7 +194,7 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 		t.writeMember(s, key, rowSize, value, deleted)
 		return
 	}
-	at := t.find(s, key)
+	at := t.findPoint(s, key)
 	if next, changed := t.record(s, pointCell(s, at), key, value, deleted); changed {
 		t.setPoint(s, at, key, next)
 	}
@@ -243,10 +255,22 @@ func (t *Table) setPoint(s *shard, at spot, key []byte, c cell) {
 	size := entrySize(len(key), len(c.value))
 	if at.entry == nil || !at.suits(size) || t.isFrozen(s, at.addr) {
 		at = t.replace(s, at, t.alloc(s, key, size))
+		s.seats.count(size, +1)
 	}
 	at.setLength(len(c.value))
 	copy(at.value(), c.value)
 	t.stamp(s, at, c.word)
+}
+
+// movePoint copies a point to a new entry with its key.
+func (t *Table) movePoint(s *shard, from, to spot) spot {
+	w := from.word()
+	to = t.replace(s, from, to)
+	s.seats.count(to.size(), +1)
+	to.setLength(from.length())
+	copy(to.value(), from.value())
+	t.stamp(s, to, w)
+	return to
 }
 
 // stamp sets the word of an entry that is not frozen. Its stamp must not fall.
@@ -263,6 +287,9 @@ func (t *Table) stamp(s *shard, at spot, w word) {
 func (t *Table) kill(s *shard, at spot) {
 	if at.word().stamp() >= s.frozen {
 		s.dirty -= at.weight()
+	}
+	if !at.word().is(paged | grave) {
+		s.seats.count(at.size(), -1)
 	}
 	if !t.isFrozen(s, at.addr) {
 		at.setWord(0) // so that no batch takes it

@@ -66,6 +66,41 @@ func TestWhatComesAndGoesBetweenBatchesLeavesNothing(t *testing.T) {
 	}
 }
 
+// Seats need more keys than the model has.
+func TestSeatsComeAndGoWithMemory(t *testing.T) {
+	const keys, plenty, little = 4 * pairsPerChunk, 64 << 20, 256 << 10
+	m := newModel(t, 0, plenty)
+	run := func(steps int) {
+		for step := range steps {
+			n := m.IntN(keys)
+			key := statebackend.AppendKey(nil, groups.Start, points, binary.BigEndian.AppendUint32(nil, uint32(n)), nil)
+			m.get(key)
+			m.write(key, m.IntN(20) == 0)
+			if step%5000 == 0 {
+				m.apply()
+				m.acknowledge()
+				m.freeze(true)
+			}
+		}
+		m.drain()
+		m.Trim(m.limit, 1<<30)
+		m.audit()
+	}
+	run(5 * keys)
+	seated := 0
+	for _, c := range m.shards[0].seats.chunks {
+		m.arena.eachEntry(c.number, func(spot) { seated++ })
+	}
+	if seated < keys/4 {
+		t.Errorf("only %d of %d keys are seated", seated, keys)
+	}
+	m.limit = little
+	m.SetBudget(little)
+	if run(keys / 8); m.arena.seats > 0 || m.Size() > little {
+		t.Errorf("%d bytes, %d of them seats, under a limit of %d", m.Size(), m.arena.seats, little)
+	}
+}
+
 // sorted is a plain map of whole keys.
 type sorted map[string]string
 
@@ -355,12 +390,15 @@ func (m *model) survey() {
 
 // audit recounts what the table keeps count of.
 func (m *model) audit() {
-	type counts struct{ size, garbage, dirty, overhead, indexed int }
+	type counts struct{ size, garbage, dirty, overhead, indexed, small int }
 	var want counts
 	for _, number := range m.arena.queue {
 		c := m.arena.chunks.values[number]
 		s := &m.shards[c.shard]
 		want.size, want.garbage = want.size+int(c.size), want.garbage+len(c.data)
+		if c.seats {
+			want.garbage -= int(c.garbage)
+		}
 		m.arena.eachEntry(number, func(at spot) {
 			if want.garbage -= at.size(); at.word().stamp() >= s.frozen {
 				want.dirty += at.weight()
@@ -374,6 +412,9 @@ func (m *model) audit() {
 				}
 			}
 			if !at.word().is(paged) {
+				if at.size() <= seatSize {
+					want.small++
+				}
 				return
 			}
 			r, i := m.rowOf(s, at.entry)
@@ -391,8 +432,9 @@ func (m *model) audit() {
 			}
 		})
 	}
-	got := counts{m.arena.size, m.arena.garbage, m.Dirty(), m.overhead, 0}
+	got := counts{m.arena.size, m.arena.garbage, m.Dirty(), m.overhead, 0, 0}
 	for _, s := range m.shards {
+		got.small += s.seats.small
 		got.indexed, want.overhead = got.indexed+s.index.count, want.overhead+len(s.index.slots)+len(s.filter.words)
 	}
 	if got != want {

@@ -67,7 +67,7 @@ type Buffer struct {
 
 type overwrite struct {
 	at, size uint32
-	value    [24]byte
+	value    [120]byte
 }
 
 // Start returns a stamp above those of all sealed records, and above no other.
@@ -112,13 +112,17 @@ func (b *Buffer) valueAt(stamp Stamp, keySize int) int {
 
 // Overwrite replaces the value of a held put with one of the same size.
 func (b *Buffer) Overwrite(stamp Stamp, keySize int, value []byte) {
+	b.rewrite(b.valueAt(stamp, keySize), value)
+}
+
+func (b *Buffer) rewrite(at int, data []byte) {
 	b.rewrites++
 	next := &b.delayed[b.nDelayed]
-	if len(value) == 0 || len(value) > len(next.value) {
-		copy(b.Value(stamp, keySize, len(value)), value)
+	if len(data) == 0 || len(data) > len(next.value) {
+		copy(b.data[at:], data)
 		return
 	}
-	next.at, next.size = uint32(b.valueAt(stamp, keySize)), uint32(copy(next.value[:], value))
+	next.at, next.size = uint32(at), uint32(copy(next.value[:], data))
 	if b.nDelayed++; b.nDelayed == len(b.delayed) {
 		b.catchUp()
 	}
@@ -127,7 +131,8 @@ func (b *Buffer) Overwrite(stamp Stamp, keySize int, value []byte) {
 func (b *Buffer) catchUp() {
 	var fetched byte
 	for i := range b.nDelayed {
-		fetched += b.data[b.delayed[i].at]
+		o := &b.delayed[i]
+		fetched += b.data[o.at] + b.data[o.at+o.size-1]
 	}
 	for i := range b.nDelayed {
 		o := &b.delayed[i]
@@ -138,9 +143,8 @@ func (b *Buffer) catchUp() {
 
 // Drop withdraws a held record.
 func (b *Buffer) Drop(stamp Stamp) {
-	b.data[stamp-b.Start()] = byte(dropped)
+	b.rewrite(int(stamp-b.Start()), []byte{byte(dropped)})
 	b.records--
-	b.rewrites++
 }
 
 // Seal hands over the records, in constant time, and starts afresh.

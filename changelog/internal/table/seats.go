@@ -1,0 +1,111 @@
+package table
+
+import "bytes"
+
+const (
+	// seatSize is a cache line.
+	seatSize      = cacheLine
+	pairSize      = 2 * seatSize
+	pairsPerChunk = maxChunk / pairSize
+)
+
+// seating is a shard's short cut to small points. Reaching an entry through the index
+// takes two fetches from memory, one after the other, and that is most of the
+// cost of a hit. So while memory is plentiful, a small point that is used moves
+// to one of two seats that its hash alone locates.
+//
+// Seats are ordinary entries, dead while free, and the index still refers to them.
+// Only Trim passes their chunks by, until it gives the seating up.
+type seating struct {
+	chunks []seatChunk
+	// small counts the points that fit a seat, and detours the lookups that reached one through the index.
+	small, detours int
+}
+
+// seatChunk repeats the arena's pointer to a chunk, which saves a hit one fetch.
+type seatChunk struct {
+	number int
+	seats  *[maxChunk]byte
+}
+
+// count is told of each point that comes or goes.
+func (s *seating) count(size, sign int) {
+	if size <= seatSize {
+		s.small += sign
+	}
+}
+
+// findPoint is find for the use of a point: it tries the seats first, and may seat the entry.
+func (t *Table) findPoint(s *shard, key []byte) spot {
+	if at := t.last; at.entry != nil && bytes.Equal(at.key(), key) && !at.has(dead) {
+		return at
+	}
+	hash := hashOf(key)
+	var free spot
+	if n := len(s.seats.chunks); n > 0 && len(key) <= seatSize-entryHeaderSize {
+		pair := uint64(hash) * uint64(n*pairsPerChunk) >> 32
+		chunk, offset := s.seats.chunks[pair/pairsPerChunk], int(pair%pairsPerChunk*pairSize)
+		first := spot{chunk.seats[offset:], addressOf(chunk.number, offset), hash}
+		second := spot{first.entry[seatSize:], first.addr + seatSize/alignment, hash}
+		firstFree, secondFree := first.has(dead), second.has(dead) // both fetches start here
+		switch {
+		case !firstFree && bytes.Equal(first.key(), key):
+			return first
+		case !secondFree && bytes.Equal(second.key(), key):
+			return second
+		case firstFree:
+			free = first
+		case secondFree:
+			free = second
+		}
+	}
+	at := t.probe(s, key, hash, pointLines)
+	if at.entry == nil || at.size() > seatSize {
+		return at
+	}
+	if s.seats.detours++; free.entry == nil || t.isFrozen(s, free.addr) {
+		return at
+	}
+	c := t.arena.chunkOf(free.addr)
+	c.garbage, c.states = c.garbage-seatSize, c.states|stateBit(key)
+	free.init(key, seatSize)
+	return t.movePoint(s, at, free)
+}
+
+// reviewSeating sets up two seats for each small point, once enough lookups would
+// have gained by that, and gives them up when the table is over limit or they stand empty.
+func (t *Table) reviewSeating(s *shard, limit int) {
+	seats := &s.seats
+	if len(seats.chunks) > 0 && (t.Size() > limit || 8*seats.small < len(seats.chunks)*pairsPerChunk) {
+		t.unseat(s)
+	}
+	if seats.detours < max(pairsPerChunk, seats.small/2) {
+		return
+	}
+	seats.detours = 0
+	chunks := seats.small / pairsPerChunk
+	if chunks <= len(seats.chunks)*3/2 || t.arena.maxChunk < maxChunk || 2*chunks*maxChunk > limit/len(t.shards) || t.Size() > limit*3/4 {
+		return
+	}
+	t.unseat(s)
+	for range chunks {
+		number := t.arena.addChunk(chunk{size: maxChunk, garbage: maxChunk, shard: uint8(s.number), seats: true})
+		c := &t.arena.chunks.values[number]
+		c.data = c.data[:maxChunk]
+		for seat := entry(c.data); len(seat) > 0; seat = seat[seatSize:] {
+			seat.init(nil, seatSize)
+			seat.tag(dead)
+		}
+		seats.chunks = append(seats.chunks, seatChunk{number, (*[maxChunk]byte)(c.data)})
+	}
+	t.arena.seats += chunks * maxChunk
+}
+
+func (t *Table) unseat(s *shard) {
+	for _, seats := range s.seats.chunks {
+		c := &t.arena.chunks.values[seats.number]
+		c.seats = false
+		t.arena.seats, t.arena.garbage = t.arena.seats-maxChunk, t.arena.garbage+int(c.garbage)
+	}
+	s.seats.chunks = nil
+}
