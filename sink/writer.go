@@ -131,12 +131,13 @@ func (w *Writer[R]) Add(result R) error {
 	if err == nil && size > maxBatchBytes {
 		err = fmt.Errorf("%w: over %d MiB of results since the last checkpoint", cairn.ErrTooLarge, maxBatchBytes>>20)
 	}
+	if err == nil {
+		err = rawstate.Of(w.store).AddOutput(size - w.openBytes)
+	}
 	if err != nil {
 		return named(w.config.Name, err)
 	}
-	rawstate.Of(w.store).Output().Uncut += size - w.openBytes
 	w.openBytes = size
-	rawstate.Of(w.store).NoteChange()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.machine.Add(encoded)
@@ -145,6 +146,9 @@ func (w *Writer[R]) Add(result R) error {
 
 // Refusal returns why the writer takes no more results, or nil if it does.
 func (w *Writer[R]) Refusal() error {
+	if err := rawstate.Of(w.store).Frozen(); err != nil {
+		return named(w.config.Name, err)
+	}
 	if w.finished {
 		return named(w.config.Name, errFinished)
 	}

@@ -63,7 +63,7 @@ func everyCall(t *testing.T, store *cairn.Store, body func() error) calls {
 	event, processing := must(state.NewEventTimers(store, "event", n)), must(state.NewProcessingTimers(store, "processing", n))
 	cell, split := must(state.NewCell(store, "cell", n)), must(state.NewSplitList(store, "split", n))
 	union, broadcast := must(state.NewUnionList(store, "union", n)), must(state.NewBroadcastMap(store, "broadcast", n, n))
-
+	out := must(sink.NewWriter(store, sink.Config[int]{Name: "out", Codec: n}))
 	for key := range 3 {
 		ok(t, errors.Join(value.Set(key, 1), list.Append(key, 1), m.Put(key, 1, 1), reducing.Add(key, 1), aggregating.Add(key, 1),
 			event.Set(key, 1), processing.Set(key, 1), cell.Set(1), split.Append(1), union.Append(1), broadcast.Put(key, 1)))
@@ -116,6 +116,7 @@ func everyCall(t *testing.T, store *cairn.Store, body func() error) calls {
 			"broadcast.Delete":   func() error { return broadcast.Delete(1) },
 			"broadcast.Clear":    broadcast.Clear,
 			"Drop":               func() error { return state.Drop(store, "absent") },
+			"sink.Add":           func() error { return out.Add(1) },
 		},
 	}
 }
@@ -175,6 +176,7 @@ func TestOperatorStatePastTheLimitIsRefused(t *testing.T) {
 		"Append": func() error { return list.Append(large) },
 		"Set":    func() error { return list.Set([][]byte{large, large}) },
 		"cell":   func() error { return cell.Set(large) },
+		"sink":   func() error { return out.Add(large) },
 	}, cairn.ErrTooLarge)
 	equal(t, "elements", len(must(list.Get())), 1)
 
