@@ -145,6 +145,8 @@ func (t *Timers[K]) Advance(to int64, fire func(key K, at int64) error) error {
 // A standalone store starts with a pause that takes the checkpoints that have been
 // asked for, if Advance was called between records: right after RunDue, a cut, or a
 // write to the store's only cell or operator list, or in a store that has none.
+// If the store has a sink, every callback so far must also have written to it, since
+// output could otherwise be in a buffer that the cut would lose.
 func BetweenTimers(store Handle, pause func() error) {
 	switch s := rawOf(store); {
 	case s == nil:

@@ -21,31 +21,10 @@ type firing struct {
 	eventTime mark
 
 	pause func() error
-	// changesAtRest is the count of changes when the owner was last known to be
-	// between two records, and betweenRecords says that this Advance began so.
-	changesAtRest  uint64
-	betweenRecords bool
-	// positionLists counts the declared lists that may hold a source's position.
-	positionLists int
 }
 
 // BetweenTimers sets what an outermost Advance calls between two timers. It may be nil.
 func (s *Store) BetweenTimers(pause func() error) { s.firing.pause = pause }
-
-// FiringBetweenRecords reports whether a cut in the present pause would hold no half record.
-func (s *Store) FiringBetweenRecords() bool { return s.firing.betweenRecords }
-
-// NoteChange tells the store of a change outside keyed state that a checkpoint would
-// capture, such as output. A callback that fails after it is half done.
-func (s *Store) NoteChange() { s.notes++ }
-
-func (s *Store) changes() uint64 { return s.writes + s.notes }
-
-func (s *Store) markBetweenRecords() {
-	if !s.firing.advancing {
-		s.firing.changesAtRest = s.changes()
-	}
-}
 
 // keepTarget remembers where an interrupted Advance was taking event time.
 func (s *Store) keepTarget() {
@@ -80,7 +59,7 @@ func (q *Queue) fireAll(to int64, fire Fire) error {
 	s, f := q.store, &q.store.firing
 	outermost := !f.advancing
 	if outermost {
-		f.advancing, f.betweenRecords = true, f.positionLists == 0 || f.changesAtRest == s.changes()
+		f.advancing, s.boundary.inBurst = true, s.isBetweenRecords()
 		if q.Kind == catalog.EventTimers && to < cohort.EndOfTime {
 			f.target = markAt(to)
 		}
@@ -91,7 +70,7 @@ func (q *Queue) fireAll(to int64, fire Fire) error {
 		f.callback, f.eventTime, s.recordTime = callback, eventTime, recordTime
 		s.fired.Add(fired)
 		if outermost {
-			if f.advancing, f.target = false, (mark{}); f.betweenRecords {
+			if f.advancing, f.target = false, (mark{}); s.boundary.inBurst {
 				s.markBetweenRecords()
 			}
 		}
@@ -105,8 +84,12 @@ func (q *Queue) fireAll(to int64, fire Fire) error {
 		if err := q.enter(first.at, to); err != nil {
 			return err
 		}
+		outputs := s.boundary.outputs
 		if err := q.fireFront(first.group, fire); err != nil {
 			return err
+		}
+		if outermost && s.boundary.hasSink && s.boundary.outputs == outputs {
+			s.boundary.inBurst = false
 		}
 		if fired++; outermost && f.pause != nil && q.anyMayBeDue(to) {
 			f.callback, f.eventTime = nil, mark{}

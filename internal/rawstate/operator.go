@@ -36,7 +36,9 @@ func (s *Store) List(want catalog.State) (*List, error) {
 		e.list = &List{entry: e, elements: slices.Clip(e.restored), shared: true, untouched: len(e.restored)}
 		e.restored = nil
 		if e.list.mayHoldPosition = !e.ofSink(); e.list.mayHoldPosition {
-			s.firing.positionLists++
+			s.boundary.positionLists++
+		} else {
+			s.boundary.hasSink = true
 		}
 	}
 	return e.list, nil
@@ -89,8 +91,8 @@ func (l *List) SetOnly(element []byte) error {
 
 // changed takes a write to the only list that can hold a position for the end of a record.
 func (l *List) changed() {
-	l.store.NoteChange()
-	if l.mayHoldPosition && l.store.firing.positionLists == 1 {
+	l.store.operatorWrites++
+	if l.mayHoldPosition && l.store.boundary.positionLists == 1 {
 		l.store.markBetweenRecords()
 	}
 }
@@ -152,7 +154,7 @@ func (b *Broadcast) Put(key, value []byte) error {
 		return err
 	}
 	b.insert(element)
-	b.store.NoteChange()
+	b.store.operatorWrites++
 	return nil
 }
 
@@ -168,7 +170,7 @@ func (b *Broadcast) Delete(key []byte) {
 	b.count(b.sizeWithout(key))
 	b.tree.Delete(broadcastEntry{key: key})
 	b.elements = nil
-	b.store.NoteChange()
+	b.store.operatorWrites++
 }
 
 // Clear removes every entry.
@@ -176,7 +178,7 @@ func (b *Broadcast) Clear() {
 	b.count(0)
 	b.tree.Clear(false)
 	b.elements = nil
-	b.store.NoteChange()
+	b.store.operatorWrites++
 }
 
 // Elements returns all entries in key order. The result never changes.

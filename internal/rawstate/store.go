@@ -65,9 +65,10 @@ type Store struct {
 	eventQueues []*Queue
 	firing      firing
 
-	// writes counts the changes of keyed state that the user has asked for, and notes all others.
-	writes, notes uint64
-	sweeper       sweeper
+	// writes counts the changes of keyed state that the user has asked for, and operatorWrites the others.
+	writes, operatorWrites uint64
+	boundary               boundary
+	sweeper                sweeper
 	// operatorBytes is the size of all operator state but that of sinks, which is in output.
 	operatorBytes int
 	// spare holds closed scanners, for their buffers.

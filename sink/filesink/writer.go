@@ -11,12 +11,14 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/storage"
 )
 
 // Writer collects one task's output. The store's owner uses it; any goroutine may call Answer.
 type Writer struct {
+	store   *cairn.Store
 	target  *target
 	results *sink.Writer[file]
 	attempt uint64
@@ -44,7 +46,7 @@ func attachWriter(store *cairn.Store, config Config, attach func(sink.Config[fil
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{target: t, uploading: semaphore.NewWeighted(1)}
+	w := &Writer{store: store, target: t, uploading: semaphore.NewWeighted(1)}
 	withFlush := t.sinkConfig()
 	withFlush.Flush = w.flush
 	if w.results, err = attach(withFlush); err != nil {
@@ -62,6 +64,7 @@ func (w *Writer) Write(p []byte) (n int, err error) {
 	if err := errors.Join(w.broken, w.results.Refusal()); err != nil || len(p) == 0 {
 		return 0, err
 	}
+	rawstate.Of(w.store).NoteChange()
 	if w.current == nil {
 		if w.current, w.broken = newSpool(w.target.SpoolDir); w.broken == nil {
 			_, w.broken = io.WriteString(w.current, w.target.Header)
