@@ -354,9 +354,12 @@ func TestGroupThatRefusesTheWorkerEndsTheRun(t *testing.T) {
 
 func TestStaleMembershipIsNoRefusal(t *testing.T) {
 	r := newRig(t, 1, 1)
-	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.RebalanceInProgress})
+	stale := r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.RebalanceInProgress})
 	r.produce(1)
 	r.runOnce()
+	if stale.Hits() == 0 {
+		t.Fatal("no join was refused")
+	}
 }
 
 func TestStoresFollowTheAssignment(t *testing.T) {

@@ -76,7 +76,15 @@ func (l *ledger) LoseReply() {
 }
 
 func TestScenarios(t *testing.T) {
-	sinktest.Run(t, func(*testing.T) sinktest.Target { return &ledger{} })
+	sinktest.Run(t, func(t *testing.T) sinktest.Target {
+		l := &ledger{}
+		t.Cleanup(func() {
+			if l.loseReply {
+				t.Error("no reply was lost")
+			}
+		})
+		return l
+	})
 }
 
 func TestEachResultIsCommittedOnceAndInOrder(t *testing.T) {

@@ -48,8 +48,8 @@ func TestChangedInputNeverRepeatsADay(t *testing.T) {
 	run("1 EWR 7", "1 EWR -3", "1 LGA ", "2 =A1 x").Fails("line 5, column 5 (delay)")
 	run("1 EWR 7", "1 EWR -3", "1 LGA ", "2 =A1 5").Output()
 	m.Start("-input in.csv -out out").Fails("this job is new")
-	// Whether the run then succeeds depends on whether its checkpoint has output pending.
-	if output, _, _ := m.Start("-input in.csv -state state -out other").Wait(); !strings.Contains(output, "not written again") {
+	m.Start("-input in.csv -state fresh -out first").Output() // Its last checkpoint holds output.
+	if output := m.Start("-input in.csv -state fresh -out other").Output(); !strings.Contains(output, "not written again") {
 		t.Errorf("a new -out passed without a word:\n%s", output)
 	}
 	out.WantAll()

@@ -94,6 +94,11 @@ func (o *output) Commits() (commits [][]string) {
 
 func (o *output) LoseReply() {
 	var lost atomic.Bool
+	o.t.Cleanup(func() {
+		if !lost.Load() {
+			o.t.Error("no reply was lost")
+		}
+	})
 	o.SetHook(func(_ context.Context, call faultstore.Call) error {
 		if err := call.Do(); err != nil || !call.Is(faultstore.Create, "part-") || lost.Swap(true) {
 			return err

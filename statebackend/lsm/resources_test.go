@@ -3,7 +3,12 @@ package lsm
 import (
 	"errors"
 	"runtime"
+	"slices"
+	"sync"
 	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -100,17 +105,45 @@ func TestApplyWaitsForCompactionUntilClose(t *testing.T) {
 	}
 }
 
-func TestStoresTakeTurnsToCompact(t *testing.T) {
-	budget := statebackend.NewBudget(0)
-	var stores []*dt.Store
-	for range 6 {
-		stores = append(stores, dt.Open(t, provider{}, config{Budget: budget}))
+// compactionGate holds every compaction at its first output, until open is closed.
+type compactionGate struct {
+	vfs.FS
+	held atomic.Int64
+	open chan struct{}
+}
+
+func (g *compactionGate) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if category == compactionCategory {
+		g.held.Inc()
+		<-g.open
 	}
-	for seed := range byte(2 * stallDepth) {
-		for _, s := range stores {
-			s.Write(dt.Puts(all, 0, 5, 1000, seed)...)
+	return g.FS.Create(name, category)
+}
+
+func TestStoresTakeTurnsToCompact(t *testing.T) {
+	budget, gate := statebackend.NewBudget(0), &compactionGate{FS: vfs.Default, open: make(chan struct{})}
+	open := sync.OnceFunc(func() { close(gate.open) })
+	defer open()
+	stores := make([]*dt.Store, 6)
+	for i := range stores {
+		stores[i] = dt.Open(t, provider{FS: gate}, config{Budget: budget})
+		for seed := range byte(compactDepth + 1) {
+			stores[i].Write(dt.Puts(all, 0, 10, 1000, seed)...)
 		}
 	}
+	slots := int64(maxCompactions(minCacheSize))
+	eventually(t, "every store compacts or waits for its turn", func() bool {
+		return gate.held.Load() >= slots && !slices.ContainsFunc(stores, func(s *dt.Store) bool {
+			scheduler := inner(s).scheduler
+			scheduler.mu.Lock()
+			defer scheduler.mu.Unlock()
+			return scheduler.running == 0 && !scheduler.granting
+		})
+	})
+	if held := gate.held.Load(); held != slots {
+		t.Errorf("%d compactions run at once, with %d slots", held, slots)
+	}
+	open()
 	for _, s := range stores {
 		eventually(t, "level 0 is shallow", func() bool { return inner(s).db.Metrics().Levels[0].Sublevels < compactDepth })
 		s.Check()

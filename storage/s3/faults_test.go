@@ -89,6 +89,9 @@ func TestPatienceGrowsToFitASlowServer(t *testing.T) {
 	proxy.Set(s3test.Faults{Latency: 100 * time.Millisecond})
 	_, err := store.List(t.Context(), "")
 	must(t, err)
+	if tries := proxy.Counts().Requests[s3test.List]; tries < 2 {
+		t.Errorf("%d tries, so none ran out of patience", tries)
+	}
 }
 
 func TestFailedMultipartUploadIsAborted(t *testing.T) {
@@ -163,6 +166,7 @@ func TestBrokenListingIsFetchedAgain(t *testing.T) {
 	if entries, err := store.List(t.Context(), ""); len(entries) != 1 {
 		t.Errorf("List = %v, %v", entries, err)
 	}
+	wantRequests(t, proxy, requests{s3test.List: 3})
 }
 
 func TestOutageEndsInAnErrorWithItsCause(t *testing.T) {

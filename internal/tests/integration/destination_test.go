@@ -56,9 +56,14 @@ func TestAHungDestinationLeavesUploadsForCheckpoints(t *testing.T) {
 		hang(destination, faultstore.Create)
 		c := s.openCluster(6)
 		c.commit(numbered(50, "1")...)
-		c.beginSavepoint(destination, cairn.SavepointOptions{})
+		saving := c.beginSavepoint(destination, cairn.SavepointOptions{})
 		synctest.Wait()
 		equal(t, "the time that a checkpoint takes", c.commit(numbered(50, "2")...).Duration, 0)
+		select {
+		case <-saving.Done():
+			t.Fatal("the savepoint did not hang")
+		default:
+		}
 	})
 }
 

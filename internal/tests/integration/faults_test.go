@@ -82,7 +82,7 @@ func TestDamageIsAnErrorThatNamesTheObject(t *testing.T) {
 			} else {
 				ok(t, damaged.Delete(t.Context(), name))
 			}
-			if got := as[*cairn.DamageError](t, damaged.openErr()).Object; !strings.HasPrefix(name, got) {
+			if got := as[*cairn.DamageError](t, damaged.openErr()).Object; got == "" || !strings.HasPrefix(name, got) {
 				t.Fatalf("the error names %s, want %s", got, name)
 			}
 			// Falling back is explicit.

@@ -367,6 +367,7 @@ func TestABacklogOfDeletesThatOutlastsTheTimeoutIsWorkedOff(t *testing.T) {
 		for range 50 {
 			store.commit("a=1")
 		}
+		backlog := len(names(t, s, ""))
 		s.SetHook(func(_ context.Context, call faultstore.Call) error {
 			if call.Op == faultstore.Delete {
 				time.Sleep(time.Second)
@@ -374,6 +375,7 @@ func TestABacklogOfDeletesThatOutlastsTheTimeoutIsWorkedOff(t *testing.T) {
 			return call.Do()
 		})
 		time.Sleep(10 * time.Minute)
+		equal(t, "the deletes outlast the timeout", backlog-len(names(t, s, "")) > 10, true)
 		ok(t, store.Health())
 		s.wantClean()
 	})

@@ -257,6 +257,8 @@ func TestAStoreIsHealthyAfterARestoreThatOutlastsItsCheckpointInterval(t *testin
 			}
 			return call.Do()
 		})
-		ok(t, s.open().Health())
+		store := s.open()
+		equal(t, "the restore outlasts the interval", store.Stats().RestoreTime > 2*time.Second, true)
+		ok(t, store.Health())
 	})
 }

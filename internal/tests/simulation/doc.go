@@ -6,9 +6,10 @@
 //   - TestSimulatedJobs: jobs of many tasks in simulated time, on storage and a
 //     network that misbehave, with crashes, rival owners and power loss.
 //   - TestFaultAtEveryCall: one fixed run, crashed or failed at each I/O call in turn.
+//   - TestLocalFaultAtEveryCall: rescales, savepoints and tools, with each call to the local disk failed in turn.
 //   - TestResourcesLevelOff: a long run in real time, which only -soak starts.
 //
-// Under the race detector the first three do only a part of their usual work.
+// Under the race detector the first four do only a part of their usual work.
 // The first two take -seeds or -for to run longer, and -seed to say where to begin:
 //
 //	go test ./internal/tests/simulation -run SimulatedJobs -v -timeout 0 -for 1h
