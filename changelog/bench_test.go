@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/lsm"
@@ -118,7 +119,7 @@ func fireTimer(w *bench, pending int) {
 	oldest := w.timer(w.step - pending)
 	if w.step%16 == 0 {
 		page := 16
-		must(w.t, w.ScanRow(oldest[:statebackend.HeaderSize], statebackend.Span{}, func(_, _ []byte) bool {
+		must(w.t, w.ScanRow(oldest[:bytekey.HeaderSize], statebackend.Span{}, func(_, _ []byte) bool {
 			page--
 			return page > 0
 		}))

@@ -4,13 +4,14 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
 // check returns the size of a key's row, or why the call must be refused.
 func (b *Backend) check(key []byte) (rowSize int, err error) {
 	rowSize, ok := rowSizeOf(key)
-	if ok && b.config.Groups.Contains(statebackend.GroupOf(key)) && b.refusal.Load() == nil {
+	if ok && b.config.Groups.Contains(bytekey.GroupOf(key)) && b.refusal.Load() == nil {
 		return rowSize, nil
 	}
 	if err := b.usable(); err != nil {
@@ -19,24 +20,24 @@ func (b *Backend) check(key []byte) (rowSize int, err error) {
 	if !ok {
 		return 0, invalidKey(key)
 	}
-	return 0, fmt.Errorf("key group %d is outside %v: %w", statebackend.GroupOf(key), b.config.Groups, statebackend.ErrWrongTask)
+	return 0, fmt.Errorf("key group %d is outside %v: %w", bytekey.GroupOf(key), b.config.Groups, statebackend.ErrWrongTask)
 }
 
-// rowSizeOf is statebackend.RowSize with the size limit, and a short cut for short fields.
+// rowSizeOf is bytekey.RowSize with the size limit, and a short cut for short fields.
 func rowSizeOf(key []byte) (int, bool) {
-	const first = statebackend.HeaderSize
+	const first = bytekey.HeaderSize
 	if len(key) > statebackend.MaxKeySize {
 		return 0, false
 	}
 	if len(key) > first && key[first] < 0x80 {
 		if second := first + 1 + int(key[first]); second < len(key) && key[second] < 0x80 {
-			end, shape := second+1+int(key[second]), statebackend.StateOf(key).Shape()
+			end, shape := second+1+int(key[second]), bytekey.StateOf(key).Shape()
 			if shape == statebackend.Point && end == len(key) || shape == statebackend.Row && end <= len(key) {
 				return end, true
 			}
 		}
 	}
-	return statebackend.RowSize(key)
+	return bytekey.RowSize(key)
 }
 
 func invalidKey(key []byte) error {

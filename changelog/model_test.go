@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/cairn-state/cairn/changelog"
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/lsm"
@@ -51,7 +52,7 @@ func (c contents) clone() contents {
 }
 
 func split(key []byte) (row, member string) {
-	size, _ := statebackend.RowSize(key)
+	size, _ := bytekey.RowSize(key)
 	return string(key[:size]), string(key[size:])
 }
 
@@ -251,7 +252,7 @@ func samePairs(t testing.TB, what string, got, want []pair) {
 
 func (m *model) pairsOf(state statebackend.StateID) []pair {
 	return m.want.pairs(func(row []byte) bool {
-		return statebackend.StateOf(row) == state && m.groups.Contains(statebackend.GroupOf(row))
+		return bytekey.StateOf(row) == state && m.groups.Contains(bytekey.GroupOf(row))
 	})
 }
 
@@ -350,7 +351,7 @@ func (m *model) runTask(task setup, parts []ref.Part, groups ref.Range) []ref.Pa
 	m.compareAll()
 	for range m.IntN(4) {
 		for range 30 {
-			if key := m.anyKey(); !groups.Contains(statebackend.GroupOf(key)) {
+			if key := m.anyKey(); !groups.Contains(bytekey.GroupOf(key)) {
 				continue
 			} else if m.IntN(2) == 0 {
 				m.set(key)

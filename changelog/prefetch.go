@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -35,7 +36,7 @@ func (b *Backend) Prefetch(keys [][]byte) error {
 		if err != nil {
 			return err
 		}
-		if rowSize == len(key) && statebackend.StateOf(key).Shape() != statebackend.Point {
+		if rowSize == len(key) && bytekey.StateOf(key).Shape() != statebackend.Point {
 			rows = append(rows, key)
 		} else if _, _, known := b.table.Get(key, rowSize); !known {
 			if fetches == nil {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cairn-state/cairn/changelog/internal/table"
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -41,7 +42,7 @@ func (b *Backend) ScanRow(row []byte, members statebackend.Span, visit stateback
 	if err != nil {
 		return err
 	}
-	if rowSize != len(row) || statebackend.StateOf(row).Shape() == statebackend.Point {
+	if rowSize != len(row) || bytekey.StateOf(row).Shape() == statebackend.Point {
 		return fmt.Errorf("%.32x is not a row", row)
 	}
 	if members.Upper != nil && bytes.Compare(members.Lower, members.Upper) >= 0 {
@@ -75,13 +76,13 @@ func (b *Backend) ScanRow(row []byte, members statebackend.Span, visit stateback
 // the wanted span only from an end of the row, since that may be all of a small one.
 func (b *Backend) load(row []byte, gap, wanted statebackend.Span) (size int, err error) {
 	s, limit := &b.scratch, min(maxLoad, b.limits.round)
-	if statebackend.StateOf(row).Shape() == statebackend.Queue {
+	if bytekey.StateOf(row).Shape() == statebackend.Queue {
 		// The starts of all its rows are read in turn, and must not push one another out.
 		limit = min(limit, b.limits.share/4/b.config.Groups.Len()+1)
 	}
 	s.lower = append(append(s.lower[:0], row...), gap.Lower...)
 	if s.upper = append(append(s.upper[:0], row...), gap.Upper...); gap.Upper == nil {
-		s.upper = statebackend.PrefixEnd(s.upper)
+		s.upper = bytekey.PrefixEnd(s.upper)
 	}
 	unwanted := func(name []byte) bool {
 		if gap.Reverse {

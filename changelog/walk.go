@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/cairn-state/cairn/changelog/internal/table"
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -23,7 +24,7 @@ type cursor struct {
 }
 
 func (c *cursor) Seek(key []byte) {
-	if statebackend.GroupOf(key) < c.backend.config.Groups.Start {
+	if bytekey.GroupOf(key) < c.backend.config.Groups.Start {
 		return
 	}
 	if bytes.Compare(key, c.from) < 0 {
@@ -40,18 +41,18 @@ func (c *cursor) Next(visit statebackend.Visitor) (done bool, err error) {
 	b.tableMu.Lock()
 	defer b.tableMu.Unlock()
 	b.beforeRead()
-	for group := statebackend.GroupOf(c.from); group < b.config.Groups.End; group = statebackend.GroupOf(c.from) {
+	for group := bytekey.GroupOf(c.from); group < b.config.Groups.End; group = bytekey.GroupOf(c.from) {
 		if bytes.Compare(c.from, c.overlay.End) >= 0 {
 			b.table.List(&c.overlay, c.from)
 		}
-		s.upper = statebackend.PrefixEnd(statebackend.AppendHeader(s.upper[:0], group, c.state))
+		s.upper = bytekey.PrefixEnd(statebackend.AppendHeader(s.upper[:0], group, c.state))
 		if bytes.Compare(c.overlay.End, s.upper) < 0 {
 			s.upper = append(s.upper[:0], c.overlay.End...)
 		}
 		if more, err := c.visitBelow(s.upper, visit); !more {
 			return false, err
 		}
-		if c.from = append(c.from[:0], s.upper...); len(c.from) <= statebackend.HeaderSize {
+		if c.from = append(c.from[:0], s.upper...); len(c.from) <= bytekey.HeaderSize {
 			c.from = statebackend.AppendHeader(c.from[:0], group+1, c.state)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
@@ -37,7 +38,7 @@ func WriteSegments(changes iter.Seq[statebackend.Change], emit func(segment []by
 			return err
 		}
 		previous = append(previous[:0], change.Key...)
-		if groups.End = statebackend.GroupOf(change.Key) + 1; open.Records() == 0 {
+		if groups.End = bytekey.GroupOf(change.Key) + 1; open.Records() == 0 {
 			groups.Start = groups.End - 1
 		}
 		if change.Delete {
@@ -56,7 +57,7 @@ func WriteSegments(changes iter.Seq[statebackend.Change], emit func(segment []by
 
 func checkChange(change statebackend.Change, previous []byte) error {
 	switch _, ok := rowSizeOf(change.Key); {
-	case !ok || statebackend.GroupOf(change.Key) >= statebackend.MaxKeyGroups:
+	case !ok || bytekey.GroupOf(change.Key) >= statebackend.MaxKeyGroups:
 		return invalidKey(change.Key)
 	case len(change.Value) > statebackend.MaxValueSize:
 		return tooLarge("value", len(change.Value), statebackend.MaxValueSize)

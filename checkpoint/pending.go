@@ -24,7 +24,9 @@ type Result struct {
 }
 
 // Pending is a checkpoint or savepoint on its way. Any goroutine may call it.
-type Pending struct{ box[*message.Future[Result]] }
+type Pending struct {
+	box[*message.Future[Result]] //nolint:unused // reached through package sealed
+}
 
 // ID returns the ID of the cut.
 func (p *Pending) ID() ref.CheckpointID { return sealed.Open(p).ID }

@@ -20,10 +20,12 @@ const ManifestName = "manifest"
 
 var manifestFormat = wire.Format[manifests.Manifest]{Magic: "CAIRNSAV", Version: 2}
 
-type box = sealed.Box[*manifests.Manifest]
+type box = sealed.Box[*manifests.Manifest] //nolint:unused // see Manifest
 
 // Manifest ties the files of a savepoint together. It is opaque; checkpoint.ReadSavepoint describes one.
-type Manifest struct{ box }
+type Manifest struct {
+	box //nolint:unused // reached through package sealed
+}
 
 // Read returns the manifest of a savepoint. The error wraps checkpoint.ErrNoState if there is none.
 func Read(ctx context.Context, savepoint storage.Storage) (Manifest, error) {

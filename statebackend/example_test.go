@@ -23,12 +23,8 @@ func ExampleAppendKey() {
 	routes := statebackend.StateIDOf("routes", statebackend.Row)
 	row := statebackend.AppendKey(nil, 42, routes, []byte("N14228"), nil)
 	key := statebackend.AppendField(row, []byte("EWR-IAH"))
-
-	size, _ := statebackend.RowSize(key)
-	userKey, _, _ := statebackend.CutField(key[statebackend.HeaderSize:])
-	member, _, _ := statebackend.CutField(key[size:])
-	fmt.Printf("group %d, key %s, member %s\n", statebackend.GroupOf(key), userKey, member)
-	// Output: group 42, key N14228, member EWR-IAH
+	fmt.Printf("key group %x, then the state, then %q\n", key[:2], key[6:])
+	// Output: key group 002a, then the state, then "\x06N14228\x00\aEWR-IAH"
 }
 
 // The delegates share one part of a budget, and the changelogs divide the rest.

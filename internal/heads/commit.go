@@ -15,13 +15,13 @@ import (
 type Outcome uint8
 
 const (
-	// Committed: the record is stored, and is the real one of its number.
+	// Committed means that the record is stored, and is the real one of its number.
 	Committed Outcome = iota + 1
-	// Unknown: the record may be stored, now or later.
+	// Unknown means that the record may be stored, now or later.
 	Unknown
-	// Overtaken: an earlier try of ours, whose outcome was unknown, is the real record of that number.
+	// Overtaken means that an earlier try of ours, whose outcome was unknown, is the real record of that number.
 	Overtaken
-	// Fenced: somebody else owns the location.
+	// Fenced means that somebody else owns the location.
 	Fenced
 )
 

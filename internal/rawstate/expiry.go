@@ -3,10 +3,10 @@ package rawstate
 import (
 	"slices"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/ref"
-	"github.com/cairn-state/cairn/statebackend"
 )
 
 // expiry is the TTL of one table in one cohort.
@@ -98,7 +98,7 @@ func (e *expiry) useTime(now mark) mark {
 }
 
 func (t *Table) expiryOf(key []byte) *expiry {
-	return t.expiries[t.store.cohortOf(statebackend.GroupOf(key))]
+	return t.expiries[t.store.cohortOf(bytekey.GroupOf(key))]
 }
 
 func (t *Table) stamp(key []byte) layout.Header {

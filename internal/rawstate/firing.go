@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/format/layout"
-	"github.com/cairn-state/cairn/statebackend"
 )
 
 // firing is where a store is in firing timers.
@@ -132,7 +132,7 @@ func (q *Queue) fireFront(index int, fire Fire) error {
 	}
 	q.firing, q.changesAtFiring = whole, q.store.changes()
 	q.earliest.set(index, q.runnerUp)
-	at, key, namespace, _ := layout.ParseTimer(whole[statebackend.HeaderSize:])
+	at, key, namespace, _ := layout.ParseTimer(whole[bytekey.HeaderSize:])
 	if err := fire(at, key, namespace); err != nil {
 		q.abandonCallback(err)
 		return err

@@ -3,6 +3,7 @@ package rawstate
 import (
 	"math"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/statebackend"
@@ -84,8 +85,8 @@ func (q *Queue) put(whole []byte) error {
 	if err := q.store.keyed.Put(whole, nil); err != nil {
 		return err
 	}
-	index := statebackend.GroupOf(whole) - q.store.groups.Start
-	q.earliest.lower(contender{layout.TimerTime(whole[statebackend.HeaderSize:]), index})
+	index := bytekey.GroupOf(whole) - q.store.groups.Start
+	q.earliest.lower(contender{layout.TimerTime(whole[bytekey.HeaderSize:]), index})
 	return nil
 }
 
@@ -136,7 +137,7 @@ func (q *Queue) first(limit int64) (contender, error) {
 // readFront looks at the first two timers of a group. It starts from the
 // bound, and so not at the tombstones of the timers that have fired.
 func (q *Queue) readFront(bound contender) (contender, error) {
-	const rowSize = statebackend.HeaderSize
+	const rowSize = bytekey.HeaderSize
 	q.key = layout.AppendTimer(statebackend.AppendHeader(q.key[:0], q.store.groups.Start+bound.group, q.id), bound.at, nil, nil)
 	q.front, q.runnerUp, q.malformed = append(q.front[:0], q.key[:rowSize]...), nobody, false
 	if err := q.store.keyed.ScanRow(q.key[:rowSize], statebackend.Span{Lower: q.key[rowSize:]}, q.collect); err != nil {
@@ -153,11 +154,11 @@ func (q *Queue) readFront(bound contender) (contender, error) {
 
 func (q *Queue) takeFront(member, _ []byte) bool {
 	at, _, _, ok := layout.ParseTimer(member)
-	if q.malformed = !ok; ok && len(q.front) == statebackend.HeaderSize {
+	if q.malformed = !ok; ok && len(q.front) == bytekey.HeaderSize {
 		q.front = append(q.front, member...)
 		return true
 	}
-	q.runnerUp = contender{at, statebackend.GroupOf(q.front) - q.store.groups.Start}
+	q.runnerUp = contender{at, bytekey.GroupOf(q.front) - q.store.groups.Start}
 	return false
 }
 

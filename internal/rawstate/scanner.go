@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -115,7 +116,7 @@ func (s *Scanner) Next() bool {
 		}
 		if live && s.err == nil {
 			if s.cursor != nil && s.table.id.Shape() == statebackend.Row {
-				rowSize, _ := statebackend.RowSize(s.Key)
+				rowSize, _ := bytekey.RowSize(s.Key)
 				s.passed = append(s.passed[:0], s.Key[:rowSize]...)
 			}
 			return true

@@ -3,6 +3,7 @@ package rawstate
 import (
 	"bytes"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/statebackend"
@@ -41,7 +42,7 @@ func (s *Store) SampleKeys(name string, n int) (sample []StoredKey, err error) {
 	visit := func(whole, _ []byte) bool {
 		var k StoredKey
 		if whole = bytes.Clone(whole); id.Shape() == statebackend.Queue {
-			_, k.Key, k.Namespace, _ = layout.ParseTimer(whole[statebackend.HeaderSize:])
+			_, k.Key, k.Namespace, _ = layout.ParseTimer(whole[bytekey.HeaderSize:])
 		} else {
 			var member []byte
 			k.Key, k.Namespace, member, _ = layout.ParseKey(whole)

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -172,7 +173,7 @@ func (e *expiry) sweep(limit int) error {
 	if p.cursor == nil {
 		p.cursor = s.keyed.Walk(t.id)
 		// A pass that was split by a rescale may not have come to this cohort yet.
-		if p.cursor.Seek(p.next); statebackend.GroupOf(p.next) < e.cohort.groups.Start {
+		if p.cursor.Seek(p.next); bytekey.GroupOf(p.next) < e.cohort.groups.Start {
 			p.cursor.Seek(statebackend.AppendHeader(nil, e.cohort.groups.Start, t.id))
 		}
 	}
@@ -198,7 +199,7 @@ func (e *expiry) findExpired(now mark, limit int) (done bool, err error) {
 	expired.reset()
 	steps, pastCohort := s.keyed.ScanSteps(), false
 	done, err = p.cursor.Next(func(key, value []byte) bool {
-		if pastCohort = statebackend.GroupOf(key) >= e.cohort.groups.End; pastCohort {
+		if pastCohort = bytekey.GroupOf(key) >= e.cohort.groups.End; pastCohort {
 			return false
 		}
 		// A malformed value is left for a read to report.

@@ -1,6 +1,7 @@
 package rawstate
 
 import (
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/statebackend"
@@ -68,7 +69,7 @@ func (t *Table) AppendKey(dst, key, namespace []byte) ([]byte, error) {
 
 const (
 	// KeyRoom is the space that FinishKey needs before an encoded key.
-	KeyRoom = statebackend.HeaderSize + 1
+	KeyRoom = bytekey.HeaderSize + 1
 	// ShortKey is the size of the longest key whose length takes one byte.
 	ShortKey = 127
 )

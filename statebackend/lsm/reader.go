@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"go.uber.org/atomic"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/internal/delegatecheck"
 )
@@ -41,7 +42,7 @@ func (d *delegate) NewReader() statebackend.Reader {
 func (r *reader) Get(key []byte) (value []byte, found bool, err error) {
 	err = r.lock()
 	defer r.unlock()
-	if err != nil || len(key) < statebackend.HeaderSize {
+	if err != nil || len(key) < bytekey.HeaderSize {
 		return nil, false, err
 	}
 	value, result := r.getFromDirectory(key)

@@ -13,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/record"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -147,7 +148,7 @@ func (s *snapshot) tableGroups() (map[string]ref.Range, error) {
 	files := map[string]ref.Range{}
 	for _, table := range slices.Concat(levels...) {
 		name := tableName(table)
-		groups := ref.Range{Start: statebackend.GroupOf(table.Smallest.UserKey), End: statebackend.GroupOf(table.Largest.UserKey) + 1}
+		groups := ref.Range{Start: bytekey.GroupOf(table.Smallest.UserKey), End: bytekey.GroupOf(table.Largest.UserKey) + 1}
 		if other, ok := files[name]; ok {
 			groups = ref.Range{Start: min(groups.Start, other.Start), End: max(groups.End, other.End)}
 		}

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/ref"
-	"github.com/cairn-state/cairn/statebackend"
 	dt "github.com/cairn-state/cairn/statebackend/internal/delegatetest"
 )
 
@@ -26,7 +26,7 @@ func TestStripesAreAddedBetweenTheOldOnes(t *testing.T) {
 		s.keys.Store(test.keys)
 		var bounds []int
 		for end := s.end(dt.Key(test.groups.Start, 0)); end != nil; end = s.end(end) {
-			bounds = append(bounds, statebackend.GroupOf(end))
+			bounds = append(bounds, bytekey.GroupOf(end))
 		}
 		if !slices.Equal(bounds, test.bounds) {
 			t.Errorf("%d keys in %v are divided at %v, want %v", test.keys, test.groups, bounds, test.bounds)
@@ -52,7 +52,7 @@ func TestNoTableCrossesAStripe(t *testing.T) {
 		must(t, err)
 		width := all.Len() / maxStripes
 		for _, table := range slices.Concat(levels...) {
-			if first, last := statebackend.GroupOf(table.Smallest.UserKey), statebackend.GroupOf(table.Largest.UserKey); first/width != last/width {
+			if first, last := bytekey.GroupOf(table.Smallest.UserKey), bytekey.GroupOf(table.Largest.UserKey); first/width != last/width {
 				t.Fatalf("after %s, a table reaches from group %d to %d", writer, first, last)
 			}
 		}

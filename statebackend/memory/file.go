@@ -9,6 +9,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -53,7 +54,7 @@ func decodeFile(source io.Reader, object string, visit func(key, value []byte) e
 		if keySize == 0 && valueSize == 0 {
 			return d.trailer()
 		}
-		if keySize < statebackend.HeaderSize || keySize > statebackend.MaxKeySize || valueSize > statebackend.MaxValueSize {
+		if keySize < bytekey.HeaderSize || keySize > statebackend.MaxKeySize || valueSize > statebackend.MaxValueSize {
 			return d.damage("impossible sizes of key and value: %d and %d", keySize, valueSize)
 		}
 		both, err := d.read(int(keySize + valueSize))

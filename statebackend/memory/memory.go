@@ -13,6 +13,7 @@ import (
 	"github.com/google/btree"
 	"go.uber.org/atomic"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/internal/delegatecheck"
@@ -55,7 +56,7 @@ func load(ctx context.Context, entries *tree, base statebackend.BaseSource, file
 	}
 	defer source.Close()
 	return decodeFile(source, file.Object.Name, func(key, value []byte) error {
-		if base.Groups.Contains(statebackend.GroupOf(key)) {
+		if base.Groups.Contains(bytekey.GroupOf(key)) {
 			entries.ReplaceOrInsert(newEntry(key, value))
 		}
 		return ctx.Err()

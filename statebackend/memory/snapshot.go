@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -49,7 +50,7 @@ func (s *snapshot) Files(ctx context.Context) ([]statebackend.SnapshotFile, erro
 		content, start = beginFile(), end
 	}
 	err := s.Scan(ctx, func(key, value []byte) bool {
-		group := statebackend.GroupOf(key)
+		group := bytekey.GroupOf(key)
 		if group != previous && len(content) >= targetFileSize {
 			finish(group)
 		}

@@ -1,9 +1,9 @@
 package table
 
 import (
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
-	"github.com/cairn-state/cairn/statebackend"
 )
 
 const (
@@ -68,7 +68,7 @@ type chunk struct {
 	states uint64
 }
 
-func stateBit(key []byte) uint64 { return 1 << (statebackend.StateOf(key) % 64) }
+func stateBit(key []byte) uint64 { return 1 << (bytekey.StateOf(key) % 64) }
 
 // pool spares a large entry huge pages, which would round its memory up.
 func (c *chunk) pool() *offheap.Pool {

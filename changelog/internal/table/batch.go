@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"sync"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/sys/keysort"
 	"github.com/cairn-state/cairn/statebackend"
@@ -105,7 +106,7 @@ func (b *Batch) at(item uint32) entry {
 
 // classOf returns the header of a key, as a number. What follows is the key to sort by.
 func classOf(key []byte) uint64 {
-	return uint64(binary.BigEndian.Uint16(key))<<32 | uint64(statebackend.StateOf(key))
+	return uint64(binary.BigEndian.Uint16(key))<<32 | uint64(bytekey.StateOf(key))
 }
 
 func (b *Batch) sort(s *sorting) {
@@ -123,7 +124,7 @@ func (b *Batch) sort(s *sorting) {
 			offset += e.size()
 		}
 	}
-	keyOf := func(item uint32) []byte { return b.at(item).key()[statebackend.HeaderSize:] }
+	keyOf := func(item uint32) []byte { return b.at(item).key()[bytekey.HeaderSize:] }
 	s.entries.Sort(keyOf)
 	s.graves.Sort(keyOf)
 }
@@ -160,7 +161,7 @@ func (b *Batch) Changes(yield func(statebackend.Change) bool) {
 			continue
 		}
 		p, from := pageOf(e), b.chunks[address(item).chunk()].from
-		rowSize, _ := statebackend.RowSize(e.key())
+		rowSize, _ := bytekey.RowSize(e.key())
 		key = append(key[:0], e.key()[:rowSize]...)
 		for j := range p.length() {
 			if name, value, w := p.read(j); w.stamp() >= from {

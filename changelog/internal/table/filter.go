@@ -3,9 +3,9 @@ package table
 import (
 	"encoding/binary"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
-	"github.com/cairn-state/cairn/statebackend"
 )
 
 const (
@@ -113,7 +113,7 @@ func (t *Table) groupsOf(shard int) ref.Range {
 
 // Visit takes the delegate's next key, and declines once there have been too many.
 func (s *Survey) Visit(key, _ []byte) bool {
-	rowSize, _ := statebackend.RowSize(key)
+	rowSize, _ := bytekey.RowSize(key)
 	if hash := hashOf(key[:rowSize]); len(s.hashes) == 0 || hash != s.hashes[len(s.hashes)-1] {
 		s.hashes = append(s.hashes, hash)
 	}

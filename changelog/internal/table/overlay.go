@@ -3,6 +3,7 @@ package table
 import (
 	"bytes"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -22,17 +23,17 @@ type Overlay struct {
 // List fills an overlay from a key on, which may be cut short anywhere after its header.
 // It goes as far as the shard does, or as a small part of the budget allows.
 func (t *Table) List(o *Overlay, from []byte) {
-	s, state, a := t.shardOf(from), statebackend.StateOf(from), &t.arena
+	s, state, a := t.shardOf(from), bytekey.StateOf(from), &t.arena
 	space := sortings.Get().(*sorting)
 	defer sortings.Put(space)
 	list := &space.entries
 	list.Truncate(0)
 	rowAt := func(item uint32) []byte {
 		key := a.at(address(item)).key()
-		rowSize, _ := statebackend.RowSize(key)
+		rowSize, _ := bytekey.RowSize(key)
 		return key[:rowSize]
 	}
-	keyOf := func(item uint32) []byte { return rowAt(item)[statebackend.HeaderSize:] }
+	keyOf := func(item uint32) []byte { return rowAt(item)[bytekey.HeaderSize:] }
 	end := statebackend.AppendHeader(nil, t.groupsOf(s.number).End, 0)
 	size, limit := 0, 64*a.maxChunk
 	for _, number := range a.queue {
@@ -40,7 +41,7 @@ func (t *Table) List(o *Overlay, from []byte) {
 			continue
 		}
 		a.eachEntry(number, func(at spot) {
-			if w := at.word(); w.stamp() < s.applied || w.is(absent) || statebackend.StateOf(at.key()) != state {
+			if w := at.word(); w.stamp() < s.applied || w.is(absent) || bytekey.StateOf(at.key()) != state {
 				return
 			}
 			row := rowAt(uint32(at.addr))
@@ -51,7 +52,7 @@ func (t *Table) List(o *Overlay, from []byte) {
 			if size += len(row) + 32; size > limit {
 				list.Sort(keyOf)
 				list.Truncate((list.Len() + 1) / 2)
-				size, end = size/2, statebackend.PrefixEnd(append(end[:0], rowAt(list.At(list.Len()-1))...))
+				size, end = size/2, bytekey.PrefixEnd(append(end[:0], rowAt(list.At(list.Len()-1))...))
 			}
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/sys/keysort"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -58,7 +59,7 @@ func (t *Table) openRow(s *shard, key []byte, room int) row {
 // rowOf returns the row of a page, and the page's place in it.
 func (t *Table) rowOf(s *shard, page entry) (r row, i int) {
 	key := page.key()
-	rowSize, _ := statebackend.RowSize(key)
+	rowSize, _ := bytekey.RowSize(key)
 	r = t.rowAt(s, t.find(s, key[:rowSize]))
 	return r, r.locate(key[rowSize:])
 }
@@ -125,7 +126,7 @@ func (r *row) enter(name []byte) (i int, p page) {
 
 // pageSize returns the size at which a page splits.
 func (r *row) pageSize() int {
-	if statebackend.StateOf(r.first.key()).Shape() == statebackend.Queue {
+	if bytekey.StateOf(r.first.key()).Shape() == statebackend.Queue {
 		return min(r.t.pageSize, queuePage)
 	}
 	return r.t.pageSize

@@ -19,6 +19,7 @@ package table
 import (
 	"math/bits"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -114,10 +115,10 @@ func (t *Table) Dirty() (size int) {
 }
 
 func (t *Table) shardOf(key []byte) *shard {
-	return &t.shards[(statebackend.GroupOf(key)-t.groups.Start)>>(t.shardShift&63)]
+	return &t.shards[(bytekey.GroupOf(key)-t.groups.Start)>>(t.shardShift&63)]
 }
 
-func isPoint(key []byte) bool { return statebackend.StateOf(key).Shape() == statebackend.Point }
+func isPoint(key []byte) bool { return bytekey.StateOf(key).Shape() == statebackend.Point }
 
 // Get looks up a key whose row takes rowSize bytes. Its value outlasts a Trim, until [Table.EndLoan].
 func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {

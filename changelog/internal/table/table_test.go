@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
@@ -228,7 +229,7 @@ func (m *model) anyKey() []byte {
 }
 
 func rowSize(key []byte) int {
-	size, _ := statebackend.RowSize(key)
+	size, _ := bytekey.RowSize(key)
 	return size
 }
 
@@ -379,7 +380,7 @@ func (m *model) survey() {
 	i := m.IntN(len(m.shards))
 	s := &Survey{shard: i, limit: m.IntN(1000)}
 	for _, key := range slices.Sorted(maps.Keys(m.delegate)) {
-		if m.groupsOf(i).Contains(statebackend.GroupOf([]byte(key))) && !s.Visit([]byte(key), nil) {
+		if m.groupsOf(i).Contains(bytekey.GroupOf([]byte(key))) && !s.Visit([]byte(key), nil) {
 			break
 		}
 	}

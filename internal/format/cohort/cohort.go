@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/ref"
-	"github.com/cairn-state/cairn/statebackend"
 )
 
 // Of returns the cohorts of a task, narrowed to some or all of its groups.
@@ -116,7 +116,7 @@ func Check(cohorts []ref.Cohort, groups ref.Range) error {
 		}
 		next = c.Groups.End
 		for _, s := range c.States {
-			if s.Millis < 0 || s.Pass != nil && len(s.Pass.Next) > 0 && len(s.Pass.Next) < statebackend.HeaderSize {
+			if s.Millis < 0 || s.Pass != nil && len(s.Pass.Next) > 0 && len(s.Pass.Next) < bytekey.HeaderSize {
 				return fmt.Errorf("the expiry of state %q in key groups %v is malformed", s.Name, c.Groups)
 			}
 		}

@@ -28,6 +28,7 @@ package layout
 import (
 	"encoding/binary"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -117,15 +118,15 @@ func ParseTimer(member []byte) (at int64, key, namespace []byte, ok bool) {
 
 // ParseKey splits a whole Point or Row key. The results alias it.
 func ParseKey(whole []byte) (key, namespace, member []byte, ok bool) {
-	if len(whole) < statebackend.HeaderSize {
+	if len(whole) < bytekey.HeaderSize {
 		return nil, nil, nil, false
 	}
-	return cutKey(whole[statebackend.HeaderSize:])
+	return cutKey(whole[bytekey.HeaderSize:])
 }
 
 func cutKey(b []byte) (key, namespace, rest []byte, ok bool) {
-	if key, rest, ok = statebackend.CutField(b); ok {
-		namespace, rest, ok = statebackend.CutField(rest)
+	if key, rest, ok = bytekey.CutField(b); ok {
+		namespace, rest, ok = bytekey.CutField(rest)
 	}
 	return key, namespace, rest, ok
 }
@@ -137,5 +138,5 @@ func AppendBroadcast(dst, mapKey, value []byte) []byte {
 
 // ParseBroadcast splits an element of a broadcast map. The results alias it.
 func ParseBroadcast(element []byte) (mapKey, value []byte, ok bool) {
-	return statebackend.CutField(element)
+	return bytekey.CutField(element)
 }

@@ -7,9 +7,9 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
-	"github.com/cairn-state/cairn/statebackend"
 )
 
 // blockCursor follows one key group's block through a pass over a draft.
@@ -93,8 +93,8 @@ func (d *Draft) measureBlocks(cursors []blockCursor, firstGroup int) {
 		if rest = rest[draftHeaderSize+len(body):]; op == dropped {
 			continue
 		}
-		c := &cursors[statebackend.GroupOf(body)-firstGroup]
-		size := 1 + len(body) - statebackend.HeaderSize
+		c := &cursors[bytekey.GroupOf(body)-firstGroup]
+		size := 1 + len(body) - bytekey.HeaderSize
 		if !c.repeats(op, keySize, body) {
 			_, size = c.advance(op, body[:keySize], body[keySize:])
 		}
@@ -108,10 +108,10 @@ func (d *Draft) fillBlocks(segment []byte, cursors []blockCursor, firstGroup int
 		if rest = rest[draftHeaderSize+len(body):]; op == dropped {
 			continue
 		}
-		c := &cursors[statebackend.GroupOf(body)-firstGroup]
+		c := &cursors[bytekey.GroupOf(body)-firstGroup]
 		if dst := segment[c.at:]; c.repeats(op, keySize, body) {
 			dst[0] = byte(op)
-			c.at += uint32(1 + copy(dst[1:], body[statebackend.HeaderSize:]))
+			c.at += uint32(1 + copy(dst[1:], body[bytekey.HeaderSize:]))
 		} else {
 			c.at += uint32(c.put(dst, op, body[:keySize], body[keySize:]))
 		}
@@ -127,6 +127,6 @@ func nextRecord(data []byte) (op Op, keySize int, body []byte) {
 
 // repeats reports whether a record inherits all its fields.
 func (f *fields) repeats(op Op, keySize int, body []byte) bool {
-	return uint32(statebackend.StateOf(body)) == f.state && uint32(keySize-statebackend.HeaderSize) == f.keySize &&
+	return uint32(bytekey.StateOf(body)) == f.state && uint32(keySize-bytekey.HeaderSize) == f.keySize &&
 		(op == Delete || uint32(len(body)-keySize) == f.valueSize)
 }

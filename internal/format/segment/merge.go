@@ -10,6 +10,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/sys/keysort"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -60,7 +61,7 @@ func (m *Merger) Merge(segments [][]Block, order Order, yield func(statebackend.
 		for i := range m.outcome.Len() {
 			it := &m.items[m.outcome.At(i)]
 			change := m.change(it)
-			if _, ok := statebackend.RowSize(change.Key); !ok {
+			if _, ok := bytekey.RowSize(change.Key); !ok {
 				return m.blocks[it.block].malformed()
 			}
 			if !yield(change) {

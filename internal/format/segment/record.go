@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -23,11 +24,11 @@ type fields struct {
 
 // advance moves on to the record of a change, and returns its flags and size.
 func (f *fields) advance(op Op, key, value []byte) (flags byte, size int) {
-	flags, size = byte(op), 1+len(key)-statebackend.HeaderSize+len(value)
-	if state := uint32(statebackend.StateOf(key)); state != f.state {
+	flags, size = byte(op), 1+len(key)-bytekey.HeaderSize+len(value)
+	if state := uint32(bytekey.StateOf(key)); state != f.state {
 		f.state, flags, size = state, flags|flagState, size+4
 	}
-	if n := uint32(len(key) - statebackend.HeaderSize); n != f.keySize {
+	if n := uint32(len(key) - bytekey.HeaderSize); n != f.keySize {
 		f.keySize, flags, size = n, flags|flagKeySize, size+uvarintSize(n)
 	}
 	if n := uint32(len(value)); op != Delete && n != f.valueSize {
@@ -52,7 +53,7 @@ func (f *fields) put(dst []byte, op Op, key, value []byte) int {
 	if flags&flagValueSize != 0 {
 		dst = dst[binary.PutUvarint(dst, uint64(f.valueSize)):]
 	}
-	copy(dst[copy(dst, key[statebackend.HeaderSize:]):], value)
+	copy(dst[copy(dst, key[bytekey.HeaderSize:]):], value)
 	return size
 }
 
@@ -69,7 +70,7 @@ func (f *fields) parse(flags byte, data []byte) (size int, ok bool) {
 	}
 	if flags&flagKeySize != 0 {
 		value, n := binary.Uvarint(data[size:])
-		if n <= 0 || value > statebackend.MaxKeySize-statebackend.HeaderSize {
+		if n <= 0 || value > statebackend.MaxKeySize-bytekey.HeaderSize {
 			return 0, false
 		}
 		f.keySize, size = uint32(value), size+n

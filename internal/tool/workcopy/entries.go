@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/internal/rawstate"
@@ -133,11 +134,11 @@ func (o *Operator) Scan(ctx context.Context, visit func(*Entry) error) error {
 	}
 	var mapKey []byte
 	return o.keyed.scan(ctx, func(key, value []byte) error {
-		state := o.byID[statebackend.StateOf(key)]
+		state := o.byID[bytekey.StateOf(key)]
 		if state == nil {
 			return o.named(fmt.Errorf("the key %.32x belongs to no state of the catalogue", key))
 		}
-		entry = Entry{State: state, Group: statebackend.GroupOf(key), Size: len(key) + len(value), MapKey: mapKey[:0]}
+		entry = Entry{State: state, Group: bytekey.GroupOf(key), Size: len(key) + len(value), MapKey: mapKey[:0]}
 		if !entry.parseKeyed(key, value) {
 			return o.malformed(state)
 		}
@@ -159,8 +160,8 @@ func (e *Entry) parseElement(element []byte) bool {
 }
 
 func (e *Entry) parseKeyed(key, value []byte) (ok bool) {
-	if statebackend.StateOf(key).Shape() == statebackend.Queue {
-		e.At, e.Key, e.Namespace, ok = layout.ParseTimer(key[statebackend.HeaderSize:])
+	if bytekey.StateOf(key).Shape() == statebackend.Queue {
+		e.At, e.Key, e.Namespace, ok = layout.ParseTimer(key[bytekey.HeaderSize:])
 		return ok
 	}
 	var member []byte

@@ -3,6 +3,7 @@ package workcopy
 import (
 	"testing"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/statebackend"
@@ -12,7 +13,7 @@ var kinds = []catalog.Kind{catalog.Value, catalog.List, catalog.Map, catalog.Eve
 
 // FuzzEntry gives a state of each kind any stored bytes. An export relies on what is accepted.
 func FuzzEntry(f *testing.F) {
-	row := statebackend.AppendKey(nil, 0, 0, []byte("key"), []byte("window"))[statebackend.HeaderSize:]
+	row := statebackend.AppendKey(nil, 0, 0, []byte("key"), []byte("window"))[bytekey.HeaderSize:]
 	value := append(layout.AppendHeader(nil, layout.Header{Version: 1, Clock: layout.EventTime, Timestamp: 5}), "value"...)
 	f.Add(row, value)
 	f.Add(row, layout.AppendHeader(nil, layout.Header{Version: 2}))

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -49,14 +50,14 @@ type Batch struct {
 func (b *Batch) Next(change statebackend.Change) error {
 	key := change.Key
 	switch {
-	case len(key) < statebackend.HeaderSize:
+	case len(key) < bytekey.HeaderSize:
 		return fmt.Errorf("key %x is shorter than its header", key)
 	case len(key) > statebackend.MaxKeySize:
 		return fmt.Errorf("a key of %d bytes is %w: the limit is %d", len(key), statebackend.ErrTooLarge, statebackend.MaxKeySize)
 	case len(change.Value) > statebackend.MaxValueSize:
 		return fmt.Errorf("a value of %d bytes is %w: the limit is %d", len(change.Value), statebackend.ErrTooLarge, statebackend.MaxValueSize)
-	case !b.Groups.Contains(statebackend.GroupOf(key)):
-		return fmt.Errorf("key group %d is outside %v: %w", statebackend.GroupOf(key), b.Groups, statebackend.ErrWrongTask)
+	case !b.Groups.Contains(bytekey.GroupOf(key)):
+		return fmt.Errorf("key group %d is outside %v: %w", bytekey.GroupOf(key), b.Groups, statebackend.ErrWrongTask)
 	case bytes.Compare(b.previous, key) >= 0:
 		return fmt.Errorf("keys are not in ascending order: %.64x follows %.64x", key, b.previous)
 	}
