@@ -24,6 +24,13 @@ func (r *Runner[S]) Savepoint(ctx context.Context, destination storage.Storage, 
 	if destination == nil {
 		return nil, errors.New("a savepoint needs a destination")
 	}
+	// The number lets the command line tell whether the savepoint is whole.
+	defer func() {
+		if len(saved) > 0 {
+			_, claimErr := partitioned.Claim(ctx, destination, r.PartitionCount())
+			err = errors.Join(err, claimErr)
+		}
+	}()
 	if !options.Stop {
 		return saveEach(ctx, r.held(), destination, options)
 	}

@@ -22,11 +22,23 @@ func EveryTask(TaskState) bool { return true }
 
 // Copy stores the objects of the chosen tasks again, and returns a manifest that names the copies.
 func (m *Manifest) Copy(ctx context.Context, source storage.Storage, put objects.PutFunc, chosen func(TaskState) bool) (*Manifest, error) {
-	originals := map[string]ref.Object{}
-	m.mapObjects(chosen, func(object ref.Object) ref.Object {
-		originals[object.Name] = object
+	var originals []ref.Object
+	seen := map[string]bool{}
+	note := func(object ref.Object) ref.Object {
+		if !seen[object.Name] {
+			originals, seen[object.Name] = append(originals, object), true
+		}
 		return object
-	})
+	}
+	// Operator state comes first, since a running job deletes it at its next checkpoint.
+	for _, operator := range m.Operators {
+		for _, task := range operator.Tasks {
+			if task.Spilled != nil && chosen(task) {
+				note(*task.Spilled)
+			}
+		}
+	}
+	m.mapObjects(chosen, note)
 
 	var mu sync.Mutex
 	copies := map[string]ref.Object{}

@@ -43,7 +43,10 @@ func Count(ctx context.Context, root storage.Storage) (int32, error) {
 		return 0, err
 	}
 	var stored countRecord
-	if err = countFormat.Decode(record, &stored); err != nil && !errors.Is(err, ref.ErrNewerFormat) {
+	if err = countFormat.Decode(record, &stored); err == nil && stored.Partitions < 1 {
+		err = fmt.Errorf("it counts %d", stored.Partitions)
+	}
+	if err != nil && !errors.Is(err, ref.ErrNewerFormat) {
 		err = &ref.DamageError{Object: countName, Err: err}
 	}
 	return stored.Partitions, err
@@ -72,6 +75,21 @@ func Stored(ctx context.Context, root storage.Storage) (numbers []int32, err err
 	}
 	slices.Sort(numbers)
 	return slices.Compact(numbers), err
+}
+
+// Remove deletes the partitions below the given one, and then the record of their number.
+func Remove(ctx context.Context, root storage.Storage, below int32) error {
+	var names []string
+	for number := range below {
+		entries, err := root.List(ctx, Name(number)+"/")
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			names = append(names, entry.Name)
+		}
+	}
+	return root.Delete(ctx, append(names, countName)...)
 }
 
 // Name returns the directory of a partition.

@@ -20,13 +20,18 @@ const maxAttempts = 10
 // OpenSource returns the head of a job's location. For a savepoint it returns a head
 // that retains nothing else; its manifest has a SavepointID. If the newest head record is
 // damaged, it returns what can be salvaged, and Damaged says why there is no Latest.
+// A Kafka group's location gives a *GroupError.
 func OpenSource(ctx context.Context, store storage.Storage) (*heads.Head, error) {
 	if store == nil {
 		return nil, errors.New("there is no location to read")
 	}
 	saved, err := savepoint.Read(ctx, store)
 	if errors.Is(err, checkpoint.ErrNoState) {
-		return heads.NewReader(store).NewestOrSalvaged(ctx)
+		head, err := heads.NewReader(store).NewestOrSalvaged(ctx)
+		if errors.Is(err, checkpoint.ErrNoState) {
+			err = explainNoState(ctx, store, err)
+		}
+		return head, err
 	} else if err != nil {
 		return nil, err
 	}

@@ -81,6 +81,7 @@ func (a *app) rootCommand() *cobra.Command {
 		Long: `Look inside, check and move Cairn's checkpoints and savepoints.
 
 A location is a directory or s3://bucket/prefix; S3 uses the usual AWS settings.
+For that of a Kafka group, a command covers every partition.
 Reading is safe beside a running job, and no command overwrites anything.
 The exit status is 0 for success, 1 for damaged data and 2 for any other failure.`,
 		Example: `  cairn list /var/lib/app/state
@@ -119,19 +120,14 @@ func newCommand(command cobra.Command, run func(ctx context.Context, args []stri
 	return &command
 }
 
-// suggest recognizes places that hold state, but are not themselves a location or a savepoint.
+// suggest recognizes a place that holds state, but is not itself a location or a savepoint.
 func suggest(ctx context.Context, location string) string {
 	store, err := s3.OpenLocation(ctx, location)
 	if err != nil {
 		return ""
 	}
-	for name, suggestion := range map[string]string{
-		flink.MetadataName: "; it looks like a Flink savepoint, which cairn flink dump and cairn flink import read",
-		"partitions":       "; it looks like a Kafka runner's, in which each partition-N is a location of its own",
-	} {
-		if stream, err := store.Read(ctx, name, 0, 1); err == nil && stream.Close() == nil {
-			return suggestion
-		}
+	if stream, err := store.Read(ctx, flink.MetadataName, 0, 1); err == nil && stream.Close() == nil {
+		return "; it looks like a Flink savepoint, which cairn flink dump and cairn flink import read"
 	}
 	return ""
 }

@@ -10,8 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cairn-state/cairn/internal/store/objectname"
+	"github.com/cairn-state/cairn/internal/store/partitioned"
 	"github.com/cairn-state/cairn/internal/tool/jsonl"
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
+	"github.com/cairn-state/cairn/storage"
 )
 
 func (a *app) exportCommand() *cobra.Command {
@@ -33,15 +35,32 @@ Entries past their TTL are included for as long as they are stored.`,
 		if err != nil {
 			return err
 		}
-		return a.withOutput(path, func(w io.Writer) error {
-			loaded, _, err := a.load(ctx, store, selection, scratch)
-			if err != nil {
-				return err
+		partitions, err := partitionsOf(ctx, store, selection)
+		if err != nil {
+			return err
+		}
+		return a.withOutput(path, func(out io.Writer) error {
+			export := func(store storage.Storage, w io.Writer) error {
+				loaded, _, err := a.load(ctx, store, selection, scratch)
+				if err != nil {
+					return err
+				}
+				if out != a.reports { // on a terminal the lines show the progress themselves
+					a.progress.start("exporting", unknownTotal)
+				}
+				return errors.Join(jsonl.Export(ctx, io.MultiWriter(w, a.progress), loaded, states), loaded.Close())
 			}
-			if w != a.reports { // on a terminal the lines show the progress themselves
-				a.progress.start("exporting", unknownTotal)
+			if partitions == 0 {
+				return export(store, out)
 			}
-			return errors.Join(jsonl.Export(ctx, io.MultiWriter(w, a.progress), loaded, states), loaded.Close())
+			err := jsonl.WriteGroup(out, partitions)
+			for number := int32(0); number < partitions && err == nil; number++ {
+				var part storage.Storage
+				if part, err = partitioned.Part(store, number); err == nil {
+					err = inPartition(number, export(part, jsonl.PartitionWriter(out, number)))
+				}
+			}
+			return err
 		})
 	})
 	command.Flags().StringVarP(&path, "output", "o", "", "write to this new `FILE` (default: standard output)")

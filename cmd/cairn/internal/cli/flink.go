@@ -118,7 +118,11 @@ its bytes. Name a STATE by itself, for all operators that have it, or as OPERATO
 			return explainFlink(err)
 		}
 		declare := func(s *catalog.State) string { return imported.Declarations[s] }
-		return errors.Join(a.save(ctx, imported.Copy, destination, out, declare, imported.Warnings), imported.Copy.Close())
+		result, err := a.save(ctx, imported.Copy, destination, out, declare, imported.Warnings)
+		if err = errors.Join(err, imported.Copy.Close()); err != nil {
+			return err
+		}
+		return report(a, out.asJSON, result, printWritten)
 	})
 	flags := command.Flags()
 	flags.StringArrayVar(&options.Skip, "skip", nil, "leave out this `STATE` (repeatable)")

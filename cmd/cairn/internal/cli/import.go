@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/internal/tool/builtin"
 	"github.com/cairn-state/cairn/internal/tool/jsonl"
+	"github.com/cairn-state/cairn/storage"
 )
 
 func (a *app) importCommand() *cobra.Command {
@@ -41,12 +43,24 @@ A line without an "operator" belongs to main, the operator of a standalone store
 		}
 		defer input.Close()
 		a.progress.start("importing", size)
-		imported, err := jsonl.Import(ctx, io.TeeReader(input, a.progress), jsonl.Options{KeyGroups: out.keyGroups, Scratch: out.scratch})
+		lines := bufio.NewReader(io.TeeReader(input, a.progress))
+		partitions, err := jsonl.ReadGroup(lines)
 		if err != nil {
 			return err
 		}
-		declare := func(s *catalog.State) string { return builtin.Declaration(s, builtin.JSONTypes{}) }
-		return errors.Join(a.save(ctx, imported, destination, out, declare, nil), imported.Close())
+		return a.writeSavepoints(ctx, destination, partitions, out.asJSON, func(number int32, destination storage.Storage) (written, error) {
+			var own io.Reader = lines
+			if partitions > 0 {
+				own = jsonl.PartitionReader(lines, number, partitions)
+			}
+			imported, err := jsonl.Import(ctx, own, jsonl.Options{KeyGroups: out.keyGroups, Scratch: out.scratch})
+			if err != nil {
+				return written{}, err
+			}
+			declare := func(s *catalog.State) string { return builtin.Declaration(s, builtin.JSONTypes{}) }
+			result, err := a.save(ctx, imported, destination, out, declare, nil)
+			return result, errors.Join(err, imported.Close())
+		})
 	})
 	out.addFlags(command, "that of the export, or 128")
 	return command

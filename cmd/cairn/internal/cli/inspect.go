@@ -44,16 +44,12 @@ With --quick it reads only the manifest, and leaves out the counts and the chart
 		if err != nil {
 			return err
 		}
-		var described *checkpointFacts
-		if quick {
-			described, err = describeManifest(ctx, store, selection)
-		} else {
-			described, err = a.describeFully(ctx, store, selection, scratch)
-		}
-		if err != nil {
-			return err
-		}
-		return report(a, asJSON, described, printCheckpoint)
+		return examine(ctx, a, store, selection, asJSON, printCheckpoint, func(store storage.Storage) (*checkpointFacts, error) {
+			if quick {
+				return describeManifest(ctx, store, selection)
+			}
+			return a.describeFully(ctx, store, selection, scratch)
+		})
 	})
 	command.Flags().BoolVar(&quick, "quick", false, "read only the manifest")
 	selectionFlags(command, &selection)

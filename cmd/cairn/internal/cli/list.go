@@ -9,6 +9,7 @@ import (
 
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
 	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/storage"
 )
 
 type listing struct {
@@ -37,27 +38,30 @@ BASE AGE is how old the oldest base was at the cut; LOG is what a restore replay
 		if err != nil {
 			return err
 		}
-		head, err := workcopy.OpenSource(ctx, store)
-		if err != nil {
-			return err
-		}
-		result := listing{Location: store.Location(), Checkpoints: make([]*checkpointFacts, len(head.Checkpoints))}
-		for i, manifest := range head.Checkpoints {
-			if result.Checkpoints[i], err = describeCheckpoint(manifest); err != nil {
-				return err
-			}
-		}
-		if latest := head.Latest(); latest != nil {
-			result.Latest = &latest.ID
-		}
-		result.Damaged = describeDamage(head.Damaged)
-		if err := report(a, asJSON, result, printListing); err != nil || len(result.Damaged) == 0 {
-			return err
-		}
-		return errReported
+		return examine(ctx, a, store, workcopy.Selection{}, asJSON, printListing, func(store storage.Storage) (listing, error) { return list(ctx, store) })
 	})
 	jsonFlag(command, &asJSON)
 	return command
+}
+
+func list(ctx context.Context, store storage.Storage) (listing, error) {
+	head, err := workcopy.OpenSource(ctx, store)
+	if err != nil {
+		return listing{}, err
+	}
+	result := listing{Location: store.Location(), Checkpoints: make([]*checkpointFacts, len(head.Checkpoints))}
+	for i, manifest := range head.Checkpoints {
+		if result.Checkpoints[i], err = describeCheckpoint(manifest); err != nil {
+			return listing{}, err
+		}
+	}
+	if latest := head.Latest(); latest != nil {
+		result.Latest = &latest.ID
+	}
+	if result.Damaged = describeDamage(head.Damaged); len(result.Damaged) > 0 {
+		return result, errReported
+	}
+	return result, nil
 }
 
 func printListing(w io.Writer, l listing) {

@@ -11,6 +11,7 @@ import (
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/sealed"
+	"github.com/cairn-state/cairn/internal/store/partitioned"
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
 	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/storage"
@@ -53,10 +54,22 @@ that either delegate restores; --key-groups and --rename imply that.`,
 		if err != nil {
 			return err
 		}
-		if canonical || out.keyGroups != 0 || len(out.renames) > 0 {
-			return a.rewrite(ctx, store, destination, selection, out)
+		partitions, err := partitionsOf(ctx, store, selection)
+		if err != nil {
+			return err
 		}
-		return a.copyObjects(ctx, store, destination, selection, out)
+		return a.writeSavepoints(ctx, destination, partitions, out.asJSON, func(number int32, destination storage.Storage) (result written, err error) {
+			source := store
+			if partitions > 0 {
+				if source, err = partitioned.Part(store, number); err != nil {
+					return result, err
+				}
+			}
+			if canonical || out.keyGroups != 0 || len(out.renames) > 0 {
+				return a.rewrite(ctx, source, destination, selection, out)
+			}
+			return a.copyObjects(ctx, source, destination, selection)
+		})
 	})
 	command.Flags().BoolVar(&canonical, "canonical", false, "write the format that does not depend on the delegate")
 	selectionFlags(command, &selection)
@@ -64,7 +77,7 @@ that either delegate restores; --key-groups and --rename imply that.`,
 	return command
 }
 
-func (a *app) copyObjects(ctx context.Context, store, destination storage.Storage, selection workcopy.Selection, out output) error {
+func (a *app) copyObjects(ctx context.Context, store, destination storage.Storage, selection workcopy.Selection) (written, error) {
 	var saved savepoint.Manifest
 	err := workcopy.ReadSource(ctx, store, selection.Checkpoint, func(manifest *manifests.Manifest) (err error) {
 		if manifest, err = workcopy.Narrow(manifest, selection.Operators); err != nil {
@@ -75,38 +88,40 @@ func (a *app) copyObjects(ctx context.Context, store, destination storage.Storag
 		return err
 	})
 	if err != nil {
-		return err
+		return written{}, err
 	}
-	return a.reportWritten(written{Location: destination.Location()}, sealed.Open(saved), out)
+	described, err := describeCheckpoint(sealed.Open(saved))
+	return written{Location: destination.Location(), Savepoint: described}, err
 }
 
-func (a *app) rewrite(ctx context.Context, store, destination storage.Storage, selection workcopy.Selection, out output) error {
+func (a *app) rewrite(ctx context.Context, store, destination storage.Storage, selection workcopy.Selection, out output) (written, error) {
 	loaded, _, err := a.load(ctx, store, selection, out.scratch)
 	if err != nil {
-		return err
+		return written{}, err
 	}
 	if out.keyGroups != 0 && out.keyGroups != loaded.KeyGroups() {
 		a.progress.start("regrouping", unknownTotal)
 		regrouped, err := loaded.Regroup(ctx, out.keyGroups, a.progress.add)
 		if closeErr := loaded.Close(); err != nil {
-			return errors.Join(err, closeErr)
+			return written{}, errors.Join(err, closeErr)
 		} else if closeErr != nil {
 			a.warn(closeErr.Error())
 		}
 		loaded = regrouped
 	}
-	return errors.Join(a.save(ctx, loaded, destination, out, nil, nil), loaded.Close())
+	result, err := a.save(ctx, loaded, destination, out, nil, nil)
+	return result, errors.Join(err, loaded.Close())
 }
 
-// save writes a copy and reports it. If declare is not nil, it gives the Go call that opens each state.
-func (a *app) save(ctx context.Context, c *workcopy.Copy, destination storage.Storage, out output, declare func(*catalog.State) string, warnings []string) error {
+// save writes a copy. If declare is not nil, it gives the Go call that opens each state.
+func (a *app) save(ctx context.Context, c *workcopy.Copy, destination storage.Storage, out output, declare func(*catalog.State) string, warnings []string) (written, error) {
 	if err := c.Rename(out.renames); err != nil {
-		return fmt.Errorf("--rename: %w", err)
+		return written{}, fmt.Errorf("--rename: %w", err)
 	}
 	a.progress.start("writing", unknownTotal)
 	manifest, err := c.Save(ctx, destination)
 	if err != nil {
-		return err
+		return written{}, err
 	}
 	result := written{Location: destination.Location(), Warnings: warnings}
 	for _, o := range c.Operators() {
@@ -116,15 +131,9 @@ func (a *app) save(ctx context.Context, c *workcopy.Copy, destination storage.St
 			}
 		}
 	}
-	return a.reportWritten(result, manifest, out)
-}
-
-func (a *app) reportWritten(result written, manifest *manifests.Manifest, out output) (err error) {
-	a.warn(result.Warnings...)
-	if result.Savepoint, err = describeCheckpoint(manifest); err != nil {
-		return err
-	}
-	return report(a, out.asJSON, result, printWritten)
+	a.warn(warnings...)
+	result.Savepoint, err = describeCheckpoint(manifest)
+	return result, err
 }
 
 func printWritten(w io.Writer, result written) {

@@ -11,6 +11,7 @@ import (
 	"github.com/cairn-state/cairn/internal/tool/verify"
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
 	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/storage"
 	"github.com/cairn-state/cairn/storage/s3"
 )
 
@@ -54,32 +55,38 @@ objects, which nothing needs; they are not damage, and a running job deletes its
 		if err != nil {
 			return err
 		}
-		options.Progress = a.progress.follow("verifying")
-		found, err := verify.Check(ctx, store, options)
-		if err != nil {
-			return err
-		}
-		var restored *ref.CheckpointID
-		if restore && len(found.Damaged) == 0 {
-			described, err := a.describeFully(ctx, meteredStore{store, a.progress}, workcopy.Selection{}, scratch)
-			if damage, ok := errors.AsType[*ref.DamageError](err); ok {
-				found.Damaged = append(found.Damaged, damage)
-			} else if err != nil {
-				return err
-			} else {
-				restored = &described.ID
-			}
-		}
-		if err := report(a, asJSON, newVerdict(store.Location(), found, restored), printVerdict); err != nil || len(found.Damaged) == 0 {
-			return err
-		}
-		return errReported
+		return examine(ctx, a, store, workcopy.Selection{}, asJSON, printVerdict, func(store storage.Storage) (verdict, error) {
+			return a.verify(ctx, store, options, restore, scratch)
+		})
 	})
 	command.Flags().BoolVar(&options.Idle, "idle", false, "no job has the location open, so even its newest unused objects are leaks")
 	command.Flags().BoolVar(&restore, "restore", false, "also restore the latest checkpoint on the local disk, and read every entry")
 	scratchFlags(command, &scratch)
 	jsonFlag(command, &asJSON)
 	return command
+}
+
+func (a *app) verify(ctx context.Context, store storage.Storage, options verify.Options, restore bool, scratch workcopy.Scratch) (verdict, error) {
+	options.Progress = a.progress.follow("verifying")
+	found, err := verify.Check(ctx, store, options)
+	if err != nil {
+		return verdict{}, err
+	}
+	var restored *ref.CheckpointID
+	if restore && len(found.Damaged) == 0 {
+		described, err := a.describeFully(ctx, meteredStore{store, a.progress}, workcopy.Selection{}, scratch)
+		if damage, ok := errors.AsType[*ref.DamageError](err); ok {
+			found.Damaged = append(found.Damaged, damage)
+		} else if err != nil {
+			return verdict{}, err
+		} else {
+			restored = &described.ID
+		}
+	}
+	if len(found.Damaged) > 0 {
+		err = errReported
+	}
+	return newVerdict(store.Location(), found, restored), err
 }
 
 // newVerdict has empty lists in place of nil ones, for the sake of scripts.
