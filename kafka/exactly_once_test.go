@@ -117,6 +117,19 @@ func TestFailedOrFencedTransactionIsMadeAgain(t *testing.T) {
 	}
 }
 
+func TestUnusableCoordinatorShowsInHealthAndIsWaitedFor(t *testing.T) {
+	r := newRig(t, 1, 1)
+	r.options.OutputEvery = time.Millisecond
+	output := r.echo()
+	r.produce(3)
+	failing := r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.InitProducerID}, Err: kerr.UnknownServerError, Count: -1})
+	w := r.start()
+	eventually(t, "the failure shows", func() bool { return errors.Is(w.Health(), kerr.UnknownServerError) })
+	failing.Remove()
+	r.awaitOutput(output, 3)
+	check(t, w.Health())
+}
+
 func TestOutputBringsItsOwnCheckpointAndAnIdlePartitionNone(t *testing.T) {
 	r := newRig(t, 1, 1)
 	r.options.OutputEvery = 0

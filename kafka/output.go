@@ -17,10 +17,11 @@ import (
 // markerAge is well below any offsets.retention.minutes in use, whose default is 7 days.
 const markerAge = 30 * time.Minute
 
-// openOutlet sets up the way from Emit to Kafka. The session must close outbox.target, and direct's client.
+// openOutlet sets up the way from Emit to Kafka, which closeOutlet takes down.
 func (s *session[S]) openOutlet() (out outlet, err error) {
 	limits := newSizeLimits(s.client)
 	partitioner, _ := s.client.OptValue(kgo.RecordPartitioner).(kgo.Partitioner)
+	timeout, _ := s.client.OptValue(kgo.TransactionTimeout).(time.Duration)
 	newProducer := func(required ...kgo.Opt) (*kgo.Client, error) {
 		return s.options.newLastingClient(append(required,
 			kgo.ProducerBatchMaxBytesFn(limits.forBatch), kgo.RecordPartitioner(rekeyPartitioner{partitioner, s.options.RekeyTo}))...)
@@ -28,7 +29,7 @@ func (s *session[S]) openOutlet() (out outlet, err error) {
 	// Even with AtLeastOnce, the checkpoint may hold output of an earlier run.
 	s.outbox = &outbox{store: s.store, gauge: rawstate.Of(s.store).Output(), overflow: &s.progress.stored.Overflow, target: publish.New(publish.Config{
 		Origin:    publish.Origin{Group: s.options.Group, Topic: s.options.Topics[0], Partition: s.number},
-		NewClient: newProducer, Refused: s.refused, Unconfirmed: s.unconfirmed, Fail: s.fail,
+		NewClient: newProducer, Refused: s.refused, Unconfirmed: s.unconfirmed, Fail: s.fail, Timeout: timeout,
 	})}
 	out.defaultTopic, _ = s.client.OptValue(kgo.DefaultProduceTopic).(string)
 	out.maxSize = func(topic string) int { return limits.learn(s.ctx, s.client, topic) }

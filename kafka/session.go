@@ -207,7 +207,7 @@ func (s *session[S]) serve() error {
 
 // health is for any goroutine, once the session is serving.
 func (s *session[S]) health() error {
-	failures := []error{s.store.Health(), s.stalled.Load()}
+	failures := []error{s.store.Health(), s.stalled.Load(), s.outbox.target.Health()}
 	for _, r := range s.readers {
 		failures = append(failures, r.trouble.Load())
 	}

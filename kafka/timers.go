@@ -89,6 +89,8 @@ func (p *processor[S]) checkTime() {
 		err = errors.New("an event timer is due, but there is no Handler.EventTimers to fire it")
 	case p.handler.ProcessingTimers == nil && raw.ProcessingTimerDue():
 		err = errors.New("a processing-time timer is due, but there is no Handler.ProcessingTimers to fire it")
+	case p.options.EventTime != nil && p.time.watermark > p.options.Store.Clock().Add(p.options.MaxAhead).UnixMilli():
+		err = errors.New("the stored watermark is beyond Options.MaxAhead, so records of the present are late; start from an earlier savepoint, or anew")
 	case p.time.watermark == noTime && p.untimed && p.time.idle():
 		err = errors.New("there is no watermark, since Options.EventTime has given no record a time")
 		if p.future {

@@ -45,6 +45,8 @@ func (t *Target) commit(ctx context.Context, commit sink.Commit[Parcel]) error {
 }
 
 func (p *publication) try(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, p.config.Timeout)
+	defer cancel()
 	if origin := p.Results[0].Origin; origin != p.config.Origin {
 		if known, err := p.tryAs(ctx, origin); known || err != nil {
 			return err

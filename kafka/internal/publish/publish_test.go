@@ -42,7 +42,7 @@ func newTopic(t *testing.T, options ...kfake.Opt) *topic {
 
 func (c *topic) newTarget() *Target {
 	target := New(Config{
-		Origin: c.origin,
+		Origin: c.origin, Timeout: time.Minute,
 		NewClient: func(options ...kgo.Opt) (*kgo.Client, error) {
 			return kgo.NewClient(append(options, kgo.SeedBrokers(c.Brokers...), kgo.MetadataMinAge(50*time.Millisecond))...)
 		},

@@ -32,6 +32,8 @@ type Config struct {
 	Refused func(*Result, error) error
 	// Unconfirmed decides on records that may have been published already.
 	Unconfirmed func([]*kgo.Record) (send bool, err error)
+	// Timeout limits one try at a transaction, so that brokers which do not answer are reported.
+	Timeout time.Duration
 	// Fail hears of a refusal that no checkpoint with output can get past.
 	Fail func(error)
 }
@@ -43,6 +45,8 @@ type Target struct {
 	// entered says that the marker has the store's own stream. If not, first is its earliest output since.
 	entered atomic.Bool
 	first   atomic.Pointer[sink.Instant]
+	// trouble is why the stream cannot be entered at present.
+	trouble atomic.Error
 
 	// turn guards the rest.
 	turn     *semaphore.Weighted
@@ -151,17 +155,22 @@ func (t *Target) enter(ctx context.Context) error {
 	}
 	var last error
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		last = t.inTurn(ctx, func() error { return t.enterOnce(ctx) })
+		ctx, cancel := context.WithTimeout(ctx, t.config.Timeout)
+		defer cancel()
+		if last = t.inTurn(ctx, func() error { return t.enterOnce(ctx) }); last != nil {
+			last = fmt.Errorf("prepare to publish emitted records: %w", last)
+		}
+		t.trouble.Store(last)
 		return struct{}{}, last
 	}, backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, MaxInterval: 5 * time.Second, Multiplier: 2}), backoff.WithMaxElapsedTime(0))
-	if err == nil {
-		return nil
+	if forbidden(err) {
+		t.config.Fail(last)
 	}
-	if err = fmt.Errorf("prepare to publish emitted records: %w", last); forbidden(err) {
-		t.config.Fail(err)
-	}
-	return err
+	return last
 }
+
+// Health returns why checkpoints with output are held back. A committer reports its own failures.
+func (t *Target) Health() error { return t.trouble.Load() }
 
 func (t *Target) enterOnce(ctx context.Context) error {
 	first := t.first.Load()
