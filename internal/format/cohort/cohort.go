@@ -98,7 +98,7 @@ func Blend(cohorts []ref.Cohort, eventTimers []string) ref.Cohort {
 	return blend
 }
 
-// EndOfTime, and any later time, stands for the end of an input. It is well below
+// EndOfTime stands for the end of an input, as does any later time. It is well below
 // the maximum, so that it still does after an allowance for lateness has been subtracted.
 const EndOfTime = 1 << 62
 
