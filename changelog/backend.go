@@ -80,6 +80,8 @@ type Backend struct {
 	// feeding counts the batches and surveys whose end the table has not learnt of.
 	feeding int
 	limits  limits
+	// joined is set by the first read, write or replay. A task that has no keyed state takes no share from the others.
+	joined bool
 	// credit is how many bytes may pass before the next round of upkeep.
 	credit int
 	// unchecked is set when a read took the round, and left sealing and waiting to the next write.
@@ -131,12 +133,12 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 	b.ctx, b.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	b.waits, b.interrupt = context.WithCancelCause(b.ctx)
 	b.mu.log = newHistory(parts)
-	config.Budget.Join()
 	b.table = table.New(&b.open, config.Groups)
 	b.workers.Go(b.feed)
 	if err := b.replay(ctx, parts); err != nil {
 		return nil, errors.Join(fmt.Errorf("replay changelog: %w", err), b.Close())
 	}
+	b.withTable(func() { b.credit = 0 }) // so that the first call joins the budget
 	return b, nil
 }
 
@@ -238,6 +240,8 @@ func (b *Backend) Close() error {
 	b.mu.Lock()
 	b.mu.published = b.counts
 	b.mu.Unlock()
-	b.config.Budget.Leave()
+	if b.joined {
+		b.config.Budget.Leave()
+	}
 	return errors.Join(errs...)
 }

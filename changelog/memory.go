@@ -107,8 +107,16 @@ func (b *Backend) upkeep() (excess int) {
 	return excess
 }
 
+func (b *Backend) join() {
+	if !b.joined {
+		b.joined = true
+		b.config.Budget.Join()
+	}
+}
+
 func (b *Backend) beforeRead() {
 	if b.credit -= callCost; b.credit < 0 {
+		b.join()
 		b.upkeep()
 		b.unchecked = true
 	}
@@ -116,6 +124,7 @@ func (b *Backend) beforeRead() {
 
 // afterWrites is the upkeep of a write, which may also seal and wait.
 func (b *Backend) afterWrites(ctx context.Context) error {
+	b.join()
 	b.unchecked = false
 	if b.segmentFull() {
 		b.seal()

@@ -120,6 +120,20 @@ func TestIdleStoreGivesMemoryBack(t *testing.T) {
 	})
 }
 
+func TestAStoreTakesNoShareUntilItIsUsed(t *testing.T) {
+	budget := statebackend.NewBudget(16 << 20)
+	whole, shared := budget.Changelog(), setup{adjust: func(c *changelog.Config) { c.Budget = budget }}
+	first, second, unused := shared.open(t), shared.open(t), shared.open(t)
+	first.put(keyOf(values, 1), "one")
+	unused.checkpoint()
+	alone := budget.Changelog()
+	second.expect(keyOf(values, 1), missing)
+	must(t, unused.Close())
+	if alone != whole || budget.Changelog() != whole/2 {
+		t.Errorf("of %d bytes, one store in use had %d, and each of two %d", whole, alone, budget.Changelog())
+	}
+}
+
 func TestKeysInUseOutlastAScan(t *testing.T) {
 	const hot, cold = 500, 30_000
 	f := setup{budget: 512 << 10}.open(t)

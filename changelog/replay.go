@@ -46,6 +46,9 @@ func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
 			pieces, size = append(pieces, piece{object: s.Object, groups: part.Groups}), size+s.Object.Size
 		}
 	}
+	if size > 0 {
+		b.withTable(b.join)
+	}
 	share := int64(limitsFor(b.config.Budget.Changelog()).share)
 	// Two batches are in memory at a time, unless one can hold it all.
 	batchSize := share / 4
