@@ -105,10 +105,12 @@ func connect[K, T, Wrapped any](in Keyed[K, T], x *exchange[K, Wrapped], wrap fu
 		}
 		t.outboxes = append(t.outboxes, o.send)
 		return func(record T) error {
-			key := in.key(record)
-			owner, err := router.Task(key)
-			if err != nil {
-				return fmt.Errorf("the key for stage %q: %w", x.name, err)
+			key, owner := in.key(record), 0
+			if tasks > 1 {
+				var err error
+				if owner, err = router.Task(key); err != nil {
+					return fmt.Errorf("the key for stage %q: %w", x.name, err)
+				}
 			}
 			buffer := &o.buffers[t.round.slot][owner]
 			*buffer = append(*buffer, item[K, Wrapped]{t.stamp, key, wrap(record)})

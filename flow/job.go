@@ -28,8 +28,8 @@ type Job struct {
 	// Parallelism is the number of tasks of each stage, and may differ between runs.
 	// The default is the number of cores, and in a test 1.
 	Parallelism int
-	// DropStages names stages that the job no longer has. Without it, their state stops the job from starting.
-	DropStages []string
+	// Drop names sources and stages that the job no longer has. Without it, their state stops the job from starting.
+	Drop []string
 
 	reader  operator
 	sources []func(*reader) error

@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/rawstate"
+	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/state"
 )
 
@@ -39,12 +40,23 @@ func (j *Job) openReader(t *task) (func() error, error) {
 			return nil, err
 		}
 	}
+	// A source that has only been renamed would be read again from its start.
+	for _, info := range state.Describe(t.store) {
+		if name, ok := strings.CutPrefix(info.Name, positionsPrefix); !ok || info.Declared {
+			continue
+		} else if !slices.Contains(j.Drop, name) {
+			return nil, fmt.Errorf("%w: it has positions of the source %q, which the job lacks; restore that name, or put it in Drop", cairn.ErrIncompatible, name)
+		}
+		if err := state.Drop(t.store, info.Name); err != nil {
+			return nil, err
+		}
+	}
 	return r.work, nil
 }
 
 func (r *reader) work() error {
 	for _, p := range r.partitions {
-		r.run.goroutines.Go(func() { p.feed.pump(r.run) })
+		r.run.pumps.Go(func() { p.feed.pump(r.run) })
 	}
 	for {
 		if err := r.beginRound(); err != nil {
@@ -82,8 +94,13 @@ func (r *reader) work() error {
 // beginRound waits for a free round, and takes the cuts that are asked for meanwhile.
 func (r *reader) beginRound() (err error) {
 	for r.round = nil; r.round == nil && err == nil; {
+		free, wake := r.run.free, mailbox.Signal(nil)
+		if len(r.triggers) == 0 && slices.ContainsFunc(r.run.stores, backlogged) {
+			free, wake = nil, r.run.wake // only barriers go until the sink has caught up
+		}
 		select {
-		case r.round = <-r.run.free:
+		case <-wake:
+		case r.round = <-free:
 			r.round.holders.Store(int64(len(r.run.stores)))
 			select {
 			case <-r.store.Due():
@@ -127,9 +144,6 @@ func (r *reader) runDue() error {
 // fill takes records for a round, each from the partition with the lowest watermark, which is
 // then the job's. It returns how long to rest unless something happens: 0 if there is more to do.
 func (r *reader) fill() (pause time.Duration, err error) {
-	if slices.ContainsFunc(r.run.stores, func(s *cairn.Store) bool { return rawstate.Of(s).Output().Held.Load() > heldBytes }) {
-		return never, nil // the commit raises that store's Due
-	}
 	if r.round.heavy.Swap(false) {
 		r.round.size = max(1, r.round.size/4)
 	}

@@ -40,8 +40,7 @@ type Run struct {
 	wake mailbox.Signal
 	// barriers counts those that the reader has cut for.
 	barriers atomic.Int64
-	// goroutines has the pumps and the watchers.
-	goroutines sync.WaitGroup
+	pumps    sync.WaitGroup
 
 	// savepoint holds the latest one, or nil. Whoever triggers another takes it out meanwhile, and the end of the run for good.
 	savepoint chan *cairn.Pending
@@ -99,7 +98,7 @@ func (r *Run) open(j *Job, options cairn.Options) (works []func() error, err err
 	if err != nil {
 		return nil, err
 	}
-	shape := cairn.JobOptions{DropOperators: j.DropStages, Operators: []cairn.Operator{{Name: readerName, Parallelism: 1, Source: true}}}
+	shape := cairn.JobOptions{DropOperators: j.Drop, Operators: []cairn.Operator{{Name: readerName, Parallelism: 1, Source: true}}}
 	for _, stage := range operators[1:] {
 		shape.Operators = append(shape.Operators, cairn.Operator{Name: stage.name, Parallelism: r.parallelism})
 	}
@@ -139,13 +138,13 @@ func (r *Run) open(j *Job, options cairn.Options) (works []func() error, err err
 }
 
 func (r *Run) watch(done <-chan struct{}, why func() error) {
-	r.goroutines.Go(func() {
+	go func() {
 		select {
 		case <-done:
 			r.end(why())
 		case <-r.ctx.Done():
 		}
-	})
+	}()
 }
 
 // awaitStop returns cairn.ErrStopped once a stop has completed, or nil if it has failed and the job goes on.
@@ -192,7 +191,12 @@ func (r *Run) conclude() (err error) {
 // close closes the stores and then the job (duty 15).
 func (r *Run) close() (err error) {
 	r.end(cairn.ErrClosed)
-	r.goroutines.Wait()
+	returned := make(chan struct{})
+	go func() { r.pumps.Wait(); close(returned) }()
+	select {
+	case <-returned:
+	case <-time.After(patience): // a Read that is stuck, as on a pipe, can reach nothing but its own buffer
+	}
 	for _, store := range slices.Backward(r.stores) {
 		if store != nil {
 			err = cmp.Or(err, store.Close())

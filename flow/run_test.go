@@ -127,8 +127,36 @@ func TestAChangedJobResumesOrIsRefused(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	check(t, run(flow.Job{DropStages: []string{"old"}}, "new", first, append(second, event{"d", 4})))
+	check(t, run(flow.Job{Drop: []string{"old"}}, "new", first, append(second, event{"d", 4})))
 	same(t, rows.sorted(), "a", "b", "c", "d")
+}
+
+func TestARenamedSourceIsNotReadAgainUnasked(t *testing.T) {
+	stored := storage.NewMemory()
+	run := func(job flow.Job, name string) error {
+		flow.Read(&job, name, flow.Slice([]event{{"a", 1}}, timeOf))
+		return job.Run(t.Context(), inMemory(stored))
+	}
+	check(t, run(flow.Job{}, "old"))
+	if err := run(flow.Job{}, "new"); !errors.Is(err, cairn.ErrIncompatible) {
+		t.Errorf("got %v", err)
+	}
+	check(t, run(flow.Job{Drop: []string{"old"}}, "new"))
+	check(t, run(flow.Job{}, "new"))
+}
+
+func TestASourceThatIgnoresItsContextDoesNotHoldAnErrorBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var job flow.Job
+		stuck := make(chan error)
+		defer close(stuck)
+		flow.Read(&job, "in", flow.Source[event]{Read: func(_ context.Context, _ int, _ int64, emit func(event, int64) error) error {
+			return cmp.Or(emit(event{}, 1), <-stuck)
+		}}).Each(func(event) error { return errBad })
+		if err := job.Run(t.Context(), inMemory(storage.NewMemory())); !errors.Is(err, errBad) {
+			t.Errorf("got %v", err)
+		}
+	})
 }
 
 func TestAStopClosesNoWindowAndAFailedOneLeavesTheJobRunning(t *testing.T) {
@@ -188,7 +216,7 @@ func TestTheRunEndsWhenItIsFencedOrASinkGivesUp(t *testing.T) {
 	})
 }
 
-// counter is a source of so many records, or with -1 of no end of them.
+// counter is a source of so many records.
 func counter(records int64, read *atomic.Int64) flow.Source[event] {
 	return flow.Source[event]{Time: timeOf, Read: func(_ context.Context, _ int, from int64, emit func(event, int64) error) (err error) {
 		for i := from; i != records && err == nil; i++ {
@@ -224,32 +252,45 @@ func TestAStuckStageHoldsTheSourceBack(t *testing.T) {
 	})
 }
 
-func TestLargeOutputBringsOnCheckpointsAndASlowSinkHoldsTheSourceBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const records = 1000
-		var job flow.Job
-		var made, committed atomic.Int64
-		large, release := strings.Repeat("x", 64<<10), make(chan struct{})
-		passed := flow.Process(byKey(flow.Read(&job, "in", counter(records, new(atomic.Int64)))), "pass", stageOf(pass))
-		flow.Map(passed, func(event) string { made.Inc(); return large }).ToSink(sink.Config[string]{
-			Name: "large", Codec: codec.String, Commit: func(_ context.Context, c sink.Commit[string]) error {
-				<-release
-				committed.Add(int64(len(c.Results)))
-				return nil
-			},
+func TestLargeOutputBringsOnCheckpointsAndASlowSinkHoldsTheJobBack(t *testing.T) {
+	const records = 1000
+	for name, stage := range map[string]func(*flow.Stream[event]) *flow.Stream[event]{
+		"records": func(in *flow.Stream[event]) *flow.Stream[event] {
+			return flow.Process(byKey(in), "pass", stageOf(pass))
+		},
+		"timers": func(in *flow.Stream[event]) *flow.Stream[event] {
+			return alarms(in, "alarms", func(timers []*state.Timers[string], e event) error { return timers[0].Set(e.Key, records+e.At) })
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var job flow.Job
+			var made, committed atomic.Int64
+			large, release, ended := strings.Repeat("x", 64<<10), make(chan struct{}), make(chan error)
+			events := stage(flow.Read(&job, "in", counter(records, new(atomic.Int64))))
+			flow.Map(events, func(event) string { made.Inc(); return large }).ToSink(sink.Config[string]{
+				Name: "large", Codec: codec.String, Commit: func(_ context.Context, c sink.Commit[string]) error {
+					<-release
+					committed.Add(int64(len(c.Results)))
+					return nil
+				},
+			})
+			go func() {
+				if job.Parallelism = 1; name == "timers" {
+					ended <- job.Test(t.Context()) // which has no periodic checkpoints to help it on
+				} else {
+					ended <- job.Run(t.Context(), inMemory(storage.NewMemory()))
+				}
+			}()
+			synctest.Wait()
+			if made.Load() > records*9/10 {
+				t.Errorf("%s: %d of %d results were made before the first commit", name, made.Load(), records)
+			}
+			close(release)
+			if err := <-ended; err != nil || committed.Load() != records {
+				t.Errorf("%s: %d results, %v", name, committed.Load(), err)
+			}
 		})
-		job.Parallelism = 1
-		run, err := job.Start(t.Context(), inMemory(storage.NewMemory()))
-		check(t, err)
-		synctest.Wait()
-		if made.Load() > records*9/10 {
-			t.Errorf("%d of %d results were made before the first commit", made.Load(), records)
-		}
-		close(release)
-		if err := run.Wait(); err != nil || committed.Load() != records {
-			t.Errorf("%d results, %v", committed.Load(), err)
-		}
-	})
+	}
 }
 
 func TestOneRecordMayBecomeMoreThanARoundHolds(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 type Source[T any] struct {
 	// Read emits the records of one partition in order, each with the position that follows it.
 	// from is such a position out of a checkpoint, or 0 at first. Read has a goroutine of its own,
-	// and may block. It returns nil at the end of the partition, and must return when ctx ends or
+	// and may block. It returns nil at the end of the partition, and should return when ctx ends or
 	// emit fails. An emitted record belongs to the job.
 	Read func(ctx context.Context, partition int, from int64, emit func(record T, next int64) error) error
 	// Partitions is 1 by default. It may rise between runs.
@@ -59,7 +59,7 @@ func Read[T any](job *Job, name string, source Source[T]) *Stream[T] {
 		if err != nil {
 			return err
 		}
-		list, err := state.NewSplitList(r.store, "positions/"+name, progressCodec) // duty 4
+		list, err := state.NewSplitList(r.store, positionsPrefix+name, progressCodec) // duty 4
 		if err != nil {
 			return err
 		}
@@ -87,6 +87,9 @@ func Read[T any](job *Job, name string, source Source[T]) *Stream[T] {
 	})
 	return out
 }
+
+// positionsPrefix and its name make the name of a source's state.
+const positionsPrefix = "positions/"
 
 // progress is how far the reader has taken a partition.
 type progress struct{ position, watermark int64 }
@@ -196,8 +199,8 @@ func (f *feed[T]) peek() (at int64, ready bool, err error) {
 func (f *feed[T]) take(at int64) (err error) {
 	e := &f.front[f.taken]
 	defer func() {
-		if err = cmp.Or(panicked(recover()), err); err != nil {
-			err = blame(e.record, at, err)
+		if value := recover(); value != nil || err != nil {
+			err = blame(e.record, at, cmp.Or(panicked(value), err))
 		}
 	}()
 	f.position = e.next

@@ -21,6 +21,9 @@ const (
 	heldBytes = 32 << 20
 )
 
+// backlogged may be called by any goroutine. A commit raises the store's Due.
+func backlogged(store *cairn.Store) bool { return rawstate.Of(store).Output().Held.Load() > heldBytes }
+
 // task is what the reader and the workers have in common. It belongs to one goroutine (duty 2).
 type task struct {
 	run      *Run

@@ -182,14 +182,15 @@ func (w *worker[K, T]) fire(timers func(to int64) error, to int64) error {
 	return fmt.Errorf("firing timers: %w", err)
 }
 
-// betweenTimers ends a long burst if a barrier waits behind it, or its output needs one. The
+// betweenTimers ends a long burst if a barrier waits behind it, or its output piles up. The
 // task then holds its watermark back, takes the records up to the barrier, cuts, and goes on firing.
 func (w *worker[K, T]) betweenTimers() error {
 	if !w.firing {
 		return nil
 	}
 	w.fired++
-	if w.paused = w.fired >= burstTimers && w.barriers < w.run.barriers.Load() || w.raw.Output().Uncut >= cutBytes; w.paused {
+	inTheWay := w.fired >= burstTimers && w.barriers < w.run.barriers.Load()
+	if w.paused = inTheWay || w.raw.Output().Uncut >= cutBytes || backlogged(w.store); w.paused {
 		return errPaused
 	}
 	return w.run.ctx.Err()
