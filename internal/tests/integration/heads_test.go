@@ -226,6 +226,7 @@ func TestASavepointIsKnownByItsIdentity(t *testing.T) {
 // The listings of a versioned MinIO bucket miss the heads of a busy owner. CI runs this on each server.
 func TestOnS3FormerOwnersAreFencedAndReadersFindTheHead(t *testing.T) {
 	s := newSite(t).at(s3test.New(t).Store())
+	s.options.Checkpoints.Retain = 3
 	formers := make([]*kv, 12)
 	for i := range formers {
 		formers[i] = s.rival().open()
@@ -233,6 +234,7 @@ func TestOnS3FormerOwnersAreFencedAndReadersFindTheHead(t *testing.T) {
 	live := s.open()
 	acknowledged := atomic.NewUint64(uint64(live.commit("a=1").ID))
 	ctx, stop := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
 	var stepping sync.WaitGroup
 	defer stepping.Wait()
 	defer stop()
@@ -243,7 +245,7 @@ func TestOnS3FormerOwnersAreFencedAndReadersFindTheHead(t *testing.T) {
 				_, err = pending.Wait(t.Context())
 			}
 			if err != nil {
-				t.Error(err)
+				ended <- err
 				return
 			}
 			acknowledged.Store(uint64(pending.ID()))
@@ -258,10 +260,13 @@ func TestOnS3FormerOwnersAreFencedAndReadersFindTheHead(t *testing.T) {
 			}
 		}
 	}
-	stop()
-	stepping.Wait()
-	ok(t, live.Close())
-	s.wantRestored("a=1")
+	equal(t, "errors of the live owner", len(ended), 0)
+	successor := s.rival().open()
+	successor.want("a=1")
+	is(t, <-ended, cairn.ErrFenced)
+	if restored := *successor.Info().Restored; uint64(restored) < acknowledged.Load() {
+		t.Fatalf("the successor has checkpoint %d, after %d was complete", restored, acknowledged.Load())
+	}
 }
 
 func TestOnS3OneOfManyOpenersIsLeft(t *testing.T) {
