@@ -3,7 +3,6 @@ package cairn
 import (
 	"cmp"
 	"fmt"
-	"time"
 
 	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/sealed"
@@ -24,9 +23,6 @@ func (s *Store) receive(command message.Command) {
 	case command.Trigger != nil:
 		s.learnCompleted(command.Trigger.Completed)
 		s.mu.Lock()
-		if len(s.triggers) == 0 {
-			s.triggeredAt = time.Now()
-		}
 		s.triggers = append(s.triggers[max(0, len(s.triggers)-maxWaitingTriggers+1):], carried(*command.Trigger))
 		s.mu.Unlock()
 		s.due.Raise()

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"time"
 
 	"github.com/cairn-state/cairn/storage"
 )
@@ -26,7 +24,6 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		return nil, errors.Join(err, job.Close())
 	}
 	store.standalone = true
-	store.states.BetweenTimers(func() error { return store.states.Guard().Outside(store.cutBetweenTimers) })
 	return store, nil
 }
 
@@ -76,26 +73,6 @@ func (s *Store) cutNow(ctx context.Context, trigger func() (*Pending, error)) (*
 		return nil, err
 	}
 	return pending, nil
-}
-
-// firingPatience is how long a trigger waits for timers to finish firing.
-const firingPatience = 10 * time.Millisecond
-
-// cutBetweenTimers keeps checkpoints going through a burst of timers. It leaves
-// a stop to RunDue, whose caller must hear of it.
-func (s *Store) cutBetweenTimers() error {
-	if !s.states.FiringBetweenRecords() {
-		return nil
-	}
-	s.mu.Lock()
-	overdue := len(s.triggers) > 0 && time.Since(s.triggeredAt) >= firingPatience && !slices.ContainsFunc(s.triggers, Trigger.IsStop)
-	s.mu.Unlock()
-	if !overdue || s.cutting.Enter() != nil {
-		return nil
-	}
-	defer s.cutting.Leave()
-	_, _ = s.cutWaiting() // a cut that fails has been declined, and Err says if that is the end
-	return s.Err()
 }
 
 func (s *Store) drain(ctx context.Context, last *Pending) error {

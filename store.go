@@ -67,8 +67,6 @@ type Store struct {
 	// stopCut is the latest cut for a stop. If that completes, it is the last.
 	stopCut  *CheckpointID
 	triggers []Trigger
-	// triggeredAt is when the first of the waiting triggers came.
-	triggeredAt time.Time
 	// inFlight has the cuts that have not been reported yet.
 	inFlight map[CheckpointID]*cut
 	hooks    []Hooks

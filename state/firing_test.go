@@ -10,7 +10,6 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/state"
-	"github.com/cairn-state/cairn/storage"
 )
 
 var errStop = errors.New("stop")
@@ -121,50 +120,30 @@ func TestTimersFiredFromACallbackDoNotPause(t *testing.T) {
 	}))
 }
 
-func TestAStandaloneStoreCutsInABurstOnlyBetweenRecords(t *testing.T) {
+// Only the owner knows whether it is between records, and whether its output is still in a buffer.
+func TestCheckpointsKeepTheirIntervalInABurstIfTheOwnerPauses(t *testing.T) {
 	const interval = 50 * time.Millisecond
-	cell := func(b burst, name string) *state.Cell[int] { return must(state.NewCell(b.Store, name, codec.Int)) }
-	for name, test := range map[string]struct {
-		before func(burst)
-		cuts   bool
-	}{
-		"without a position":   {func(b burst) { b.set() }, true},
-		"after the position":   {func(b burst) { b.set(); ok(b.t, cell(b, "offset").Set(1)) }, true},
-		"after RunDue":         {func(b burst) { cell(b, "offset"); b.set(); must(b.RunDue()) }, true},
-		"before the position":  {func(b burst) { ok(b.t, cell(b, "offset").Set(0)); b.set() }, false},
-		"after one of 2 cells": {func(b burst) { cell(b, "offset"); b.set(); ok(b.t, cell(b, "total").Set(1)) }, false},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				b := openBurst(newRig(t, func(_ testing.TB, o *cairn.Options) { o.Checkpoints.Every = interval }))
-				test.before(b)
-				ok(t, b.timers.Advance(burstTime, b.fire))
-				equal(t, b.fired(), burstSize)
+	for _, pauses := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			b := openBurst(newRig(t, func(_ testing.TB, o *cairn.Options) { o.Checkpoints.Every = interval }))
+			b.set()
+			if pauses {
+				state.BetweenTimers(b.Store, func() error { return errorOf(b.RunDue()) })
+			}
+			ok(t, b.timers.Advance(burstTime, b.fire))
+			equal(t, b.fired(), burstSize)
 
-				b.crash()
-				b = openBurst(b.rig)
-				if !test.cuts {
-					equal(t, b.Info().Restored, nil)
-					return
-				}
-				if lost := time.Duration(burstSize-b.fired()) * time.Millisecond; lost > 2*interval {
-					t.Errorf("the last checkpoint is from %v before the end", lost)
-				}
-				ok(t, b.timers.Advance(burstTime, b.fire))
-				equal(t, b.fired(), burstSize)
-			})
+			b.crash()
+			b = openBurst(b.rig)
+			if !pauses {
+				equal(t, b.Info().Restored, nil)
+				return
+			}
+			if lost := time.Duration(burstSize-b.fired()) * time.Millisecond; lost > 2*interval {
+				t.Errorf("the last checkpoint is from %v before the end", lost)
+			}
+			ok(t, b.timers.Advance(burstTime, b.fire))
+			equal(t, b.fired(), burstSize)
 		})
 	}
-}
-
-func TestAStopThatComesInABurstIsLeftToRunDue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := openBurst(newRig(t))
-		b.set()
-		pending := must(b.Job().Savepoint(t.Context(), storage.NewMemory(), cairn.SavepointOptions{Stop: true}))
-		ok(t, b.timers.Advance(burstTime, b.fire))
-		triggers := must(b.RunDue())
-		equal(t, len(triggers) == 1 && triggers[0].IsStop(), true)
-		must(pending.Wait(t.Context()))
-	})
 }

@@ -105,8 +105,7 @@ func (t *Timers[K]) Watermark(key K) (at int64, known bool, err error) {
 // If fire fails or panics before it has changed anything, its timer stays pending.
 // If it has changed a state or added to a sink, the store is broken, so that no
 // checkpoint holds half of its work. A cut within fire fails for the same reason;
-// one may be taken between two timers (see [BetweenTimers]), so fire must finish
-// its own work and not leave it for after Advance.
+// [BetweenTimers] lets the owner take one between two timers.
 //
 // For event timers the watermark rises to each timer's time before it fires, and
 // at last to the given time, as by [AdvanceWatermark]. But see [EndOfInput].
@@ -142,11 +141,8 @@ func (t *Timers[K]) Advance(to int64, fire func(key K, at int64) error) error {
 // Advance, in this run or after a restore, goes on from there (see [ResumeTime]).
 // An Advance within a callback or within pause does not call it. Nil turns pauses off.
 //
-// A standalone store starts with a pause that takes the checkpoints that have been
-// asked for, if Advance was called between records: right after RunDue, a cut, or a
-// write to the store's only cell or operator list, or in a store that has none.
-// If the store has a sink, every callback so far must also have written to it, since
-// output could otherwise be in a buffer that the cut would lose.
+// Cairn's runners set a pause of their own. With one that cuts, call Advance only
+// between records, and let each callback finish its own work, output included.
 func BetweenTimers(store Handle, pause func() error) {
 	switch s := rawOf(store); {
 	case s == nil:

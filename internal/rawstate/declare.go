@@ -135,9 +135,6 @@ func (s *Store) Drop(name string) error {
 	}
 	s.eventQueues = slices.DeleteFunc(s.eventQueues, func(q *Queue) bool { return q == e.queue })
 	s.stopExpiry(e.table)
-	if e.list != nil && e.list.mayHoldPosition {
-		s.boundary.positionLists--
-	}
 	e.count(0)
 	e.dropped, s.encoded = true, nil
 	delete(s.states, name)

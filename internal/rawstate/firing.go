@@ -26,6 +26,12 @@ type firing struct {
 // BetweenTimers sets what an outermost Advance calls between two timers. It may be nil.
 func (s *Store) BetweenTimers(pause func() error) { s.firing.pause = pause }
 
+// NoteChange tells the store of a change outside keyed state that a checkpoint would
+// capture, such as output. A callback that fails after it is half done.
+func (s *Store) NoteChange() { s.otherChanges++ }
+
+func (s *Store) changes() uint64 { return s.writes + s.otherChanges }
+
 // keepTarget remembers where an interrupted Advance was taking event time.
 func (s *Store) keepTarget() {
 	for i := range s.cohorts {
@@ -59,7 +65,7 @@ func (q *Queue) fireAll(to int64, fire Fire) error {
 	s, f := q.store, &q.store.firing
 	outermost := !f.advancing
 	if outermost {
-		f.advancing, s.boundary.inBurst = true, s.isBetweenRecords()
+		f.advancing = true
 		if q.Kind == catalog.EventTimers && to < cohort.EndOfTime {
 			f.target = markAt(to)
 		}
@@ -70,9 +76,7 @@ func (q *Queue) fireAll(to int64, fire Fire) error {
 		f.callback, f.eventTime, s.recordTime = callback, eventTime, recordTime
 		s.fired.Add(fired)
 		if outermost {
-			if f.advancing, f.target = false, (mark{}); s.boundary.inBurst {
-				s.markBetweenRecords()
-			}
+			f.advancing, f.target = false, mark{}
 		}
 	}(f.callback, f.eventTime, s.recordTime)
 
@@ -84,12 +88,8 @@ func (q *Queue) fireAll(to int64, fire Fire) error {
 		if err := q.enter(first.at, to); err != nil {
 			return err
 		}
-		outputs := s.boundary.outputs
 		if err := q.fireFront(first.group, fire); err != nil {
 			return err
-		}
-		if outermost && s.boundary.hasSink && s.boundary.outputs == outputs {
-			s.boundary.inBurst = false
 		}
 		if fired++; outermost && f.pause != nil && q.anyMayBeDue(to) {
 			f.callback, f.eventTime = nil, mark{}

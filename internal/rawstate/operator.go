@@ -19,8 +19,6 @@ type List struct {
 	shared bool
 	// untouched counts the restored elements, until Set replaces them.
 	untouched int
-	// mayHoldPosition is false for the lists of Cairn's sinks.
-	mayHoldPosition bool
 }
 
 // sinkPrefix begins the name of a sink's list.
@@ -35,11 +33,6 @@ func (s *Store) List(want catalog.State) (*List, error) {
 	if e.list == nil {
 		e.list = &List{entry: e, elements: slices.Clip(e.restored), shared: true, untouched: len(e.restored)}
 		e.restored = nil
-		if e.list.mayHoldPosition = !e.ofSink(); e.list.mayHoldPosition {
-			s.boundary.positionLists++
-		} else {
-			s.boundary.hasSink = true
-		}
 	}
 	return e.list, nil
 }
@@ -62,7 +55,7 @@ func (l *List) Append(elements [][]byte) error {
 		return err
 	}
 	l.elements = append(l.elements, elements...)
-	l.changed()
+	l.store.NoteChange()
 	return nil
 }
 
@@ -72,7 +65,7 @@ func (l *List) Set(elements [][]byte) error {
 		return err
 	}
 	l.elements, l.shared, l.untouched = elements, false, 0
-	l.changed()
+	l.store.NoteChange()
 	return nil
 }
 
@@ -85,16 +78,8 @@ func (l *List) SetOnly(element []byte) error {
 		l.elements, l.shared = make([][]byte, 1), false
 	}
 	l.elements[0] = append(Reuse(l.elements[0]), element...)
-	l.changed()
+	l.store.NoteChange()
 	return nil
-}
-
-// changed takes a write to the only list that can hold a position for the end of a record.
-func (l *List) changed() {
-	l.store.operatorWrites++
-	if l.mayHoldPosition && l.store.boundary.positionLists == 1 {
-		l.store.markBetweenRecords()
-	}
 }
 
 // Broadcast is a broadcast map. Its values have their headers.
@@ -154,7 +139,7 @@ func (b *Broadcast) Put(key, value []byte) error {
 		return err
 	}
 	b.insert(element)
-	b.store.operatorWrites++
+	b.store.NoteChange()
 	return nil
 }
 
@@ -170,7 +155,7 @@ func (b *Broadcast) Delete(key []byte) {
 	b.count(b.sizeWithout(key))
 	b.tree.Delete(broadcastEntry{key: key})
 	b.elements = nil
-	b.store.operatorWrites++
+	b.store.NoteChange()
 }
 
 // Clear removes every entry.
@@ -178,7 +163,7 @@ func (b *Broadcast) Clear() {
 	b.count(0)
 	b.tree.Clear(false)
 	b.elements = nil
-	b.store.operatorWrites++
+	b.store.NoteChange()
 }
 
 // Elements returns all entries in key order. The result never changes.

@@ -65,10 +65,9 @@ type Store struct {
 	eventQueues []*Queue
 	firing      firing
 
-	// writes counts the changes of keyed state that the user has asked for, and operatorWrites the others.
-	writes, operatorWrites uint64
-	boundary               boundary
-	sweeper                sweeper
+	// writes counts the changes of keyed state that the user has asked for, and otherChanges the others.
+	writes, otherChanges uint64
+	sweeper              sweeper
 	// operatorBytes is the size of all operator state but that of sinks, which is in output.
 	operatorBytes int
 	// spare holds closed scanners, for their buffers.
@@ -130,7 +129,6 @@ func (s *Store) Snapshot() (ref.Unkeyed, error) {
 		return ref.Unkeyed{}, fmt.Errorf("a cut inside a callback of the timers %q would lose the timer that is firing", q.Name)
 	}
 	s.keepTarget()
-	s.markBetweenRecords()
 	if err := s.sweepAtCut(); err != nil {
 		return ref.Unkeyed{}, err
 	}

@@ -68,7 +68,6 @@ func (s *Store) RunDue() error {
 	if s.err != nil {
 		return s.err
 	}
-	s.markBetweenRecords()
 	if err := s.sweep(sweepPerRun); err != nil {
 		return err
 	}

@@ -11,9 +11,9 @@ import (
 // maxPrivateNames bounds the names to try in a temporary directory, where others may have taken some.
 const maxPrivateNames = 16
 
-// DefaultRoot makes and returns the place for working directories, unless the user
+// defaultRoot makes and returns the place for working directories, unless the user
 // names one: in the user's cache if that is writable, or else in a temporary directory.
-func DefaultRoot() (string, error) {
+func defaultRoot() (string, error) {
 	cache, err := os.UserCacheDir()
 	if err == nil {
 		root := filepath.Join(cache, "cairn")

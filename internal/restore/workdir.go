@@ -33,7 +33,7 @@ func OpenDir(root, location string, task ref.TaskID, keep bool) (*Dir, error) {
 	if root != "" {
 		return claim(root, location, task, keep)
 	}
-	root, err := DefaultRoot()
+	root, err := defaultRoot()
 	if err != nil {
 		return nil, err
 	}

@@ -40,7 +40,7 @@ func openBurst(t *testing.T, location storage.Storage, out *output) (*cairn.Stor
 	return store, timers, files
 }
 
-func TestABurstOfTimersIsCutOnlyIfItsOutputHasReachedTheSink(t *testing.T) {
+func TestABurstOfTimersGivesEachRowOnceThroughACrash(t *testing.T) {
 	for _, buffered := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			location, out := storage.NewMemory(), newOutput(t, storage.NewMemory())
@@ -48,6 +48,9 @@ func TestABurstOfTimersIsCutOnlyIfItsOutputHasReachedTheSink(t *testing.T) {
 				store, timers, files := openBurst(t, location, out)
 				if cut := store.Info().Restored != nil; !crash && cut == buffered {
 					t.Errorf("buffered is %t, and the burst was cut: %t", buffered, cut)
+				}
+				if !buffered {
+					state.BetweenTimers(store, func() error { _, err := store.RunDue(); return err })
 				}
 				buffer := bufio.NewWriterSize(files, 101)
 				must(t, timers.Advance(1, func(key int, _ int64) error {

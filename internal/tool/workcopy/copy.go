@@ -13,7 +13,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cairn-state/cairn/internal/restore"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/lsm"
@@ -67,11 +66,7 @@ func New(keyGroups int, scratch Scratch) (*Copy, error) {
 		ID: 1, Lineage: ref.Lineage(rand.Text()), Time: time.Now().UTC(), keyGroups: keyGroups,
 		workDir: scratch.WorkDir, disk: cmp.Or(scratch.Disk, lsm.New()), budget: statebackend.NewBudget(cmp.Or(scratch.Memory, DefaultMemory)),
 	}
-	var err error
-	if c.workDir == "" {
-		c.workDir, err = restore.DefaultRoot()
-	}
-	return c, err
+	return c, nil
 }
 
 // KeyGroups returns the job's number of key groups.
