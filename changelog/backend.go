@@ -84,6 +84,8 @@ type Backend struct {
 	joined bool
 	// credit is how many bytes may pass before the next round of upkeep.
 	credit int
+	// used is the memory of the table and the open segment at the last call.
+	used int
 	// unchecked is set when a read took the round, and left sealing and waiting to the next write.
 	unchecked bool
 	counts    counts

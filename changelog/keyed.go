@@ -76,9 +76,7 @@ func (b *Backend) Get(key []byte) (value []byte, found bool, err error) {
 // fill caches what the delegate said, unless that would push out too much else.
 func (b *Backend) fill(key []byte, rowSize int, value []byte, found bool) {
 	if len(key)+len(value) <= b.limits.share/16 {
-		before := b.table.Size()
 		b.table.Fill(key, rowSize, value, found)
-		b.credit -= max(0, b.table.Size()-before)
 	}
 }
 
@@ -102,10 +100,9 @@ func (b *Backend) write(key, value []byte, deleted bool) error {
 func (b *Backend) change(ctx context.Context, key []byte, rowSize int, value []byte, deleted bool) error {
 	b.tableMu.Lock()
 	defer b.tableMu.Unlock()
-	before := b.table.Size() + b.open.Size()
 	b.table.Write(key, rowSize, value, deleted)
 	b.counts.writes++
-	if b.credit -= callCost + max(0, b.table.Size()+b.open.Size()-before); b.credit < 0 || b.unchecked {
+	if b.spend() || b.unchecked {
 		return b.afterWrites(ctx)
 	}
 	return nil

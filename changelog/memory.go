@@ -46,7 +46,7 @@ func limitsFor(budget int64) limits {
 	share := int(min(max(budget, minShare), table.MaxSize, math.MaxInt/8))
 	return limits{
 		share:        share,
-		smallSegment: min(share/16, 4<<20),
+		smallSegment: min(share/16, 4<<20-128<<10), // with its last round, it fits a buffer of 4 MiB
 		largeSegment: min(share/6, segment.MaxSize/2),
 		round:        min(share/64, 64<<10),
 	}
@@ -87,10 +87,11 @@ func (b *Backend) review(effort int) (excess int, unfinished bool) {
 	unfinished = b.table.Trim(limit, effort)
 	// With a second batch in hand the feeder need not wait for the owner. What is not
 	// dirty can be in the way too, if it shares its pages with what is.
-	dirty, stuck := b.table.Dirty(), b.table.Size() > limit+limit/16
+	dirty, stuck := b.table.Dirty(), b.table.Live() > limit
 	if dirty > limit/16*9 && b.feeding < 2 || dirty > 0 && stuck && b.feeding == 0 {
-		b.seal()
-		b.enqueue(feedStep{batch: b.table.FreezeMost()})
+		if b.seal(); b.table.Dirty() > 0 {
+			b.enqueue(feedStep{batch: b.table.FreezeMost()})
+		}
 	} else if b.feeding == 0 {
 		if survey := b.table.NextSurvey(); survey != nil {
 			b.enqueue(feedStep{survey: survey})
@@ -103,8 +104,15 @@ func (b *Backend) review(effort int) (excess int, unfinished bool) {
 func (b *Backend) upkeep() (excess int) {
 	b.table.EndLoan()
 	excess, _ = b.review(effortPerByte * (b.limits.round - b.credit))
-	b.credit = b.limits.round
+	b.credit, b.used = b.limits.round, b.table.Size()+b.open.Size()
 	return excess
+}
+
+// spend charges a call, and whatever the memory has grown by since the last, and reports whether upkeep is due.
+func (b *Backend) spend() bool {
+	used := b.table.Size() + b.open.Size()
+	b.credit, b.used = b.credit-callCost-max(0, used-b.used), used
+	return b.credit < 0
 }
 
 func (b *Backend) join() {
@@ -115,7 +123,7 @@ func (b *Backend) join() {
 }
 
 func (b *Backend) beforeRead() {
-	if b.credit -= callCost; b.credit < 0 {
+	if b.spend() {
 		b.join()
 		b.upkeep()
 		b.unchecked = true
@@ -141,7 +149,7 @@ func (b *Backend) afterWrites(ctx context.Context) error {
 // segmentFull lets a segment grow past the usual size while its keys keep coming
 // back and all fit the table: sealing then would log them over and over.
 func (b *Backend) segmentFull() bool {
-	if b.open.Rewrites() > b.open.Records()/32 && b.table.Size() < b.limits.share/2 {
+	if b.open.Rewrites() > b.open.Records()/32 && b.open.Waste() < b.limits.smallSegment && b.table.Size() < b.limits.share/2 {
 		return b.open.Size() >= b.limits.largeSegment
 	}
 	return b.open.Size() >= b.limits.smallSegment

@@ -103,9 +103,7 @@ func (b *Backend) load(row []byte, gap, wanted statebackend.Span) (size int, err
 	if err != nil {
 		return 0, b.fail(err)
 	}
-	before := b.table.Size()
 	b.table.Cover(row, gap, &s.loaded)
-	b.credit -= max(0, b.table.Size()-before)
 	return size + len(row), nil
 }
 

@@ -36,6 +36,7 @@ func (b *Backend) seal() { b.detach()() }
 
 // detach puts the open segment in the log, and returns what starts the work on it.
 func (b *Backend) detach() (start func()) {
+	b.table.Flush()
 	draft := b.open.Seal()
 	if draft.Records() == 0 || b.replaying { // replayed changes are in the log already
 		return draft.Free

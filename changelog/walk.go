@@ -41,6 +41,7 @@ func (c *cursor) Next(visit statebackend.Visitor) (done bool, err error) {
 	b.tableMu.Lock()
 	defer b.tableMu.Unlock()
 	b.beforeRead()
+	b.table.Flush()
 	for group := bytekey.GroupOf(c.from); group < b.config.Groups.End; group = bytekey.GroupOf(c.from) {
 		if bytes.Compare(c.from, c.overlay.End) >= 0 {
 			b.table.List(&c.overlay, c.from)

@@ -64,6 +64,8 @@ type chunk struct {
 	alone bool
 	// seats is set while the chunk is part of a seating.
 	seats bool
+	// deletes is set if an entry is there for the sake of a delete, which a batch will make needless.
+	deletes bool
 	// states has the stateBit of every entry.
 	states uint64
 }

@@ -24,6 +24,8 @@ type Batch struct {
 	shards []shard
 	until  segment.Stamp
 	chunks []frozenChunk
+	// withDeletes lists the numbers of some of them.
+	withDeletes []int
 }
 
 // frozenChunk has the batch's cells from a stamp on, among others.
@@ -80,6 +82,9 @@ func (t *Table) freeze(shards []shard) *Batch {
 		if i := int(c.shard) - shards[0].number; i >= 0 && i < len(shards) && c.newest >= shards[i].frozen {
 			c.frozenUntil, c.frozenSize = b.until, int32(len(c.data))
 			b.chunks = append(b.chunks, frozenChunk{c.data, shards[i].frozen})
+			if c.deletes {
+				b.withDeletes, c.deletes = append(b.withDeletes, number), false
+			}
 		}
 	}
 	for i := range shards {
@@ -90,6 +95,7 @@ func (t *Table) freeze(shards []shard) *Batch {
 
 // Applied notes that the delegate has a batch. It must have them in the order of their making.
 func (t *Table) Applied(b *Batch) {
+	t.unpruned = append(t.unpruned, b.withDeletes...)
 	for i := range b.shards {
 		b.shards[i].applied = b.until
 	}

@@ -15,6 +15,9 @@ func (t *Table) Trim(limit, effort int) (unfinished bool) {
 			t.overhead += f.resize(t.filterSize)
 		}
 	}
+	for ; len(t.unpruned) > 0 && effort > 0; t.unpruned = t.unpruned[1:] {
+		effort -= t.prune(t.unpruned[0])
+	}
 	const laps = maxHeat + 1
 	for turns := laps * len(a.queue); turns > 0 && len(a.queue) > 0; turns-- {
 		if t.Size() <= limit && a.garbage <= max((a.size-a.seats)/2, a.maxChunk) {
@@ -32,6 +35,28 @@ func (t *Table) Trim(limit, effort int) (unfinished bool) {
 	return false
 }
 
+// prune clears away what the applied deletes have left in a chunk, which may have gone since.
+func (t *Table) prune(number int) (looked int) {
+	c := &t.arena.chunks.values[number]
+	s, looked := &t.shards[c.shard], min(len(c.data), maxChunk)
+	t.arena.eachEntry(number, func(at spot) {
+		if w := at.word(); w.is(absent) {
+			t.evict(s, at)
+		} else if w.is(paged) && at.has(complete) && (at.length() == 0 || at.has(absences)) {
+			r, i := t.rowOf(s, at.entry)
+			if p := r.page(i); p.hasCleanAbsence(s.applied) {
+				t.members = p.appendTo(t.members[:0], 0, p.length())
+				rest := stretch{lower: r.bound(i), complete: true, members: t.members}
+				rest.dropAbsences(s.applied)
+				r.rewrite(i, rest)
+			} else if p.length() == 0 {
+				r.tidy(i)
+			}
+		}
+	})
+	return looked
+}
+
 func (t *Table) trimChunk(number, limit int) (looked int, freed bool) {
 	a := &t.arena
 	c := a.chunks.values[number]
@@ -40,8 +65,7 @@ func (t *Table) trimChunk(number, limit int) (looked int, freed bool) {
 		return 0, false
 	}
 	// Far over the limit, entries are being read faster than the clock can cool them.
-	urgent := t.Size() > limit+limit/16
-	if urgent || t.Size() > limit && a.garbage < a.size/4 {
+	if urgent := t.Size() > limit+limit/16; t.Size() > limit && t.Live() > limit/4*3 {
 		a.eachEntry(number, func(at spot) {
 			if !at.cool() || urgent {
 				t.evict(s, at)
@@ -84,6 +108,7 @@ func (t *Table) evictMembers(s *shard, p page) {
 	kept, applied := t.members[:0], s.applied
 	// whole stays set if the delegate has none of what goes.
 	whole := p.has(complete)
+	t.fetchMembers(p)
 	for i := range p.length() {
 		if name, value, w := p.read(i); w.stamp() >= applied {
 			kept = append(kept, member{name, cell{value, w}})

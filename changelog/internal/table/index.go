@@ -101,6 +101,10 @@ func (t *Table) fetch(data []byte) {
 	t.fetched = sum
 }
 
+func (t *Table) fetchMembers(p page) {
+	t.fetch(p.entry[len(p.entry)-min(p.edge(p.length()), maxFetch):])
+}
+
 // find looks up the first page of a row, or a point.
 func (t *Table) find(s *shard, key []byte) spot { return t.probe(s, key, hashOf(key), pageLines) }
 

@@ -6,13 +6,14 @@ import (
 	"github.com/cairn-state/cairn/internal/format/segment"
 )
 
-func (t *Table) writeMember(s *shard, key []byte, rowSize int, value []byte, deleted bool) {
-	m := member{key[rowSize:], cell{value: value}}
-	r := t.openRow(s, key[:rowSize], m.size())
-	i, p := r.enter(m.name)
+func (t *Table) writeMember(s *shard, w *queuedWrite) {
+	m := member{w.key[w.rowSize:], cell{value: w.value}}
+	r := t.openRow(s, w.key[:w.rowSize], w.hash, m.size())
+	i := r.locate(m.name)
+	p := r.page(i)
 	j, found := p.search(m.name)
 	m.cell = p.cellAt(j, found)
-	next, changed := t.record(s, m.cell, key, value, deleted)
+	next, changed := t.record(s, m.cell, w.key, w.value, w.deleted)
 	if !changed {
 		if p.length() == 0 {
 			r.tidy(i)
@@ -58,9 +59,6 @@ func (r *row) store(i, j int, replaces bool, m member) {
 	if outgrown || r.t.isFrozen(r.s, r.spot(i).addr) {
 		p = r.move(i, max(p.used(), r.roomFor(need)))
 	}
-	if end < p.length() {
-		r.t.fetch(p.entry[len(p.entry)-p.edge(p.length()) : len(p.entry)-p.edge(end)])
-	}
 	if gap := p.splice(j, end, size); size > 0 {
 		m.put(gap)
 		p.note(m.word)
@@ -68,6 +66,8 @@ func (r *row) store(i, j int, replaces bool, m member) {
 	r.touch(i, m.word, buried)
 	if p.length() == 0 {
 		r.tidy(i)
+	} else if p.room() > 4*need+minPage && r.fences == nil {
+		r.move(i, r.roomFor(need))
 	}
 }
 

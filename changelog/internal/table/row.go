@@ -45,8 +45,8 @@ func (t *Table) rowAt(s *shard, first spot) row {
 }
 
 // openRow adds the row if need be, with so much room.
-func (t *Table) openRow(s *shard, key []byte, room int) row {
-	at := t.find(s, key)
+func (t *Table) openRow(s *shard, key []byte, hash uint32, room int) row {
+	at := t.probe(s, key, hash, 0)
 	if at.entry == nil {
 		at = t.replace(s, at, t.newPage(s, key, room))
 		if !s.filter.mayHold(at.hash) {
@@ -110,18 +110,6 @@ func (r *row) locate(name []byte) int {
 		}
 	}
 	return low
-}
-
-// enter returns the page whose range has name, and starts fetching what a search of it needs.
-func (r *row) enter(name []byte) (i int, p page) {
-	if i = r.locate(name); i == 0 {
-		return 0, pageOf(r.first.entry)
-	}
-	e := r.t.arena.at(r.fences[i].addr)
-	if i < len(r.fences)-1 {
-		r.t.fetch(e[:min(len(e), queuePage+2*cacheLine)])
-	}
-	return i, pageOf(e)
 }
 
 // pageSize returns the size at which a page splits.

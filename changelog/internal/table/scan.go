@@ -11,6 +11,7 @@ import (
 // Unless that is to the end, it returns the gap where it stopped: from there, in
 // the span's direction, to the next names that it may know. Nil bounds are open.
 func (t *Table) Scan(key []byte, span statebackend.Span, visit statebackend.Visitor) (gap statebackend.Span, done bool) {
+	t.flushFor(key)
 	s := t.shardOf(key)
 	at := t.find(s, key)
 	if at.entry == nil {
@@ -68,7 +69,7 @@ func (r *row) overlaps(i int, span statebackend.Span) bool {
 // scanPage visits the present members within span, and reports whether the visitor wants more.
 func (t *Table) scanPage(p page, span statebackend.Span, visit statebackend.Visitor) bool {
 	first, end := 0, p.length()
-	t.fetch(p.entry[len(p.entry)-min(p.edge(end), maxFetch):])
+	t.fetchMembers(p)
 	if len(span.Lower) > 0 {
 		first, _ = p.search(span.Lower)
 	}
@@ -138,7 +139,7 @@ func (t *Table) Cover(key []byte, span statebackend.Span, loaded *Loaded) {
 		slices.Reverse(loaded.members)
 	}
 	s := t.shardOf(key)
-	r := t.openRow(s, key, 0)
+	r := t.openRow(s, key, hashOf(key), 0)
 	if r.fences == nil && span.Upper == nil && len(loaded.members) == 0 {
 		s.filter.futile++
 	}

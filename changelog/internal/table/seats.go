@@ -35,17 +35,18 @@ func (s *seating) count(size, sign int) {
 	}
 }
 
+// pairOf returns the first of a hash's two seats. There must be a seating.
+func (s *seating) pairOf(hash uint32) spot {
+	pair := uint64(hash) * uint64(len(s.chunks)*pairsPerChunk) >> 32
+	chunk, offset := s.chunks[pair/pairsPerChunk], int(pair%pairsPerChunk*pairSize)
+	return spot{chunk.seats[offset:], addressOf(chunk.number, offset), hash}
+}
+
 // findPoint is find for the use of a point: it tries the seats first, and may seat the entry.
-func (t *Table) findPoint(s *shard, key []byte) spot {
-	if at := t.last; at.entry != nil && bytes.Equal(at.key(), key) && !at.has(dead) {
-		return at
-	}
-	hash := hashOf(key)
+func (t *Table) findPoint(s *shard, key []byte, hash uint32) spot {
 	var free spot
-	if n := len(s.seats.chunks); n > 0 && len(key) <= seatSize-entryHeaderSize {
-		pair := uint64(hash) * uint64(n*pairsPerChunk) >> 32
-		chunk, offset := s.seats.chunks[pair/pairsPerChunk], int(pair%pairsPerChunk*pairSize)
-		first := spot{chunk.seats[offset:], addressOf(chunk.number, offset), hash}
+	if len(s.seats.chunks) > 0 && len(key) <= seatSize-entryHeaderSize {
+		first := s.seats.pairOf(hash)
 		second := spot{first.entry[seatSize:], first.addr + seatSize/alignment, hash}
 		firstFree, secondFree := first.has(dead), second.has(dead) // both fetches start here
 		switch {

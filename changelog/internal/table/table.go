@@ -41,8 +41,11 @@ type Table struct {
 	pageSize, filterSize int
 	// overhead is the memory outside the arena: indexes, filters and directories.
 	overhead int
+	// unpruned lists chunks whose deletes have been applied.
+	unpruned []int
 	// lent is the entry whose value the last Get returned.
-	lent address
+	lent  address
+	queue writeQueue
 	// last is the point that the last Get found, which spares the write that follows its lookup.
 	last spot
 	// fetched is never read: it keeps the compiler from dropping loads that warm the cache.
@@ -106,6 +109,9 @@ func (t *Table) Free() {
 // Size returns the memory in use.
 func (t *Table) Size() int { return t.arena.size + t.overhead }
 
+// Live returns Size without the garbage.
+func (t *Table) Live() int { return t.Size() - t.arena.garbage }
+
 // Dirty returns the memory that is held by changes which are in no batch yet.
 func (t *Table) Dirty() (size int) {
 	for i := range t.shards {
@@ -122,11 +128,12 @@ func isPoint(key []byte) bool { return bytekey.StateOf(key).Shape() == stateback
 
 // Get looks up a key whose row takes rowSize bytes. Its value outlasts a Trim, until [Table.EndLoan].
 func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
+	t.flushFor(key)
 	var at spot
 	var c cell
 	if isPoint(key) {
 		s := t.shardOf(key)
-		at = t.findPoint(s, key)
+		at = t.findPoint(s, key, hashOf(key))
 		t.last, c = at, pointCell(s, at)
 	} else {
 		at, c = t.lookup(key, rowSize)
@@ -138,7 +145,7 @@ func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
 	return c.value, c.present(), !c.is(unknown)
 }
 
-// Peek is Get, but does not count as a use of the key.
+// Peek is Get for a table that has been flushed, and does not count as a use of the key.
 func (t *Table) Peek(key []byte, rowSize int) (value []byte, found, known bool) {
 	_, c := t.lookup(key, rowSize)
 	return c.value, c.present(), !c.is(unknown)
@@ -154,7 +161,8 @@ func (t *Table) lookup(key []byte, rowSize int) (spot, cell) {
 		return at, pointCell(s, at)
 	}
 	r, name := t.rowAt(s, at), key[rowSize:]
-	i, p := r.enter(name)
+	i := r.locate(name)
+	p := r.page(i)
 	return r.spot(i), p.cellAt(p.search(name))
 }
 
@@ -167,6 +175,7 @@ func pointCell(s *shard, at spot) cell {
 
 // Fill caches what the delegate holds for key, unless the table knows the key already.
 func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
+	t.flushFor(key)
 	at, old := t.lookup(key, rowSize)
 	if !old.is(unknown) {
 		return
@@ -182,20 +191,13 @@ func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
 		}
 		return
 	}
-	r, name := t.openRow(s, key[:rowSize], 0), key[rowSize:]
+	r, name := t.openRow(s, key[:rowSize], hashOf(key[:rowSize]), 0), key[rowSize:]
 	i := r.locate(name)
 	j, _ := r.page(i).search(name)
 	r.store(i, j, false, member{name, c})
 }
 
-// Write logs and caches a put or a delete. The value may be one that the table lent.
-func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
-	s := t.shardOf(key)
-	if !isPoint(key) {
-		t.writeMember(s, key, rowSize, value, deleted)
-		return
-	}
-	at := t.findPoint(s, key)
+func (t *Table) writePoint(s *shard, at spot, key, value []byte, deleted bool) {
 	if next, changed := t.record(s, pointCell(s, at), key, value, deleted); changed {
 		t.setPoint(s, at, key, next)
 	}
@@ -281,7 +283,7 @@ func (t *Table) stamp(s *shard, at spot, w word) {
 		s.dirty += at.weight()
 	}
 	c := t.arena.chunkOf(at.addr)
-	c.newest = max(c.newest, w.stamp())
+	c.newest, c.deletes = max(c.newest, w.stamp()), c.deletes || w.is(absent) || at.has(absences|pinned)
 }
 
 // kill makes an entry garbage. Its key and value stay readable until the next Trim.

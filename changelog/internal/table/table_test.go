@@ -62,8 +62,27 @@ func TestWhatComesAndGoesBetweenBatchesLeavesNothing(t *testing.T) {
 	for _, key := range keys {
 		m.write(key, true)
 	}
+	m.Flush()
 	if m.audit(); m.Dirty() != 0 || m.shards[0].index.count != 0 {
 		t.Errorf("%d dirty bytes and %d entries", m.Dirty(), m.shards[0].index.count)
+	}
+}
+
+func TestAppliedDeletesLeaveNothing(t *testing.T) {
+	m := newModel(t, 0, 1<<20)
+	keys := make([][]byte, 2000)
+	for i := range keys {
+		keys[i] = m.anyKey()
+		m.write(keys[i], false)
+	}
+	m.drain()
+	for _, key := range keys {
+		m.write(key, true)
+	}
+	m.drain()
+	m.Trim(m.limit, 1<<30)
+	if m.audit(); m.arena.size > 2*m.arena.maxChunk*len(m.shards) || m.shards[0].index.count != 0 {
+		t.Errorf("%d bytes and %d entries", m.arena.size, m.shards[0].index.count)
 	}
 }
 
@@ -303,6 +322,7 @@ func (m *model) load(row []byte, gap statebackend.Span) {
 
 // seal also checks the log: a segment by itself, and now and then a run of them merged.
 func (m *model) seal() {
+	m.Flush()
 	draft := m.log.Seal()
 	defer draft.Free()
 	data, blocks := draft.Encode(groups)

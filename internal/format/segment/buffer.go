@@ -58,6 +58,7 @@ type Buffer struct {
 	sealed   Stamp // bytes in earlier drafts
 	lastSize int
 	rewrites int
+	drops    int
 	// Small overwrites wait here, so that their cache misses can be taken together.
 	delayed  [32]overwrite
 	nDelayed int
@@ -78,6 +79,9 @@ func (b *Buffer) Holds(stamp Stamp) bool { return stamp >= b.Start() }
 
 // Rewrites returns how many records were overwritten or dropped since the last seal.
 func (b *Buffer) Rewrites() int { return b.rewrites }
+
+// Waste estimates the size of the dropped records.
+func (b *Buffer) Waste() int { return b.Size() / max(1, b.records+b.drops) * b.drops }
 
 // Append adds a record, for a key that has no live one here but perhaps a delete,
 // which it then supersedes. So the caller need not remember what it has deleted.
@@ -145,6 +149,7 @@ func (b *Buffer) catchUp() {
 func (b *Buffer) Drop(stamp Stamp) {
 	b.rewrite(int(stamp-b.Start()), []byte{byte(dropped)})
 	b.records--
+	b.drops++
 }
 
 // Seal hands over the records, in constant time, and starts afresh.

@@ -8,6 +8,7 @@ package offheap
 
 import (
 	"math/bits"
+	"slices"
 	"sync"
 )
 
@@ -30,9 +31,29 @@ type Pool struct {
 	huge bool
 
 	mu sync.Mutex
-	// The lists are indexed by the logarithm of the buffers' size.
-	warm, cold [bits.UintSize][][]byte
-	warmBytes  int
+	// open lists the regions with a free buffer, by the logarithm of the buffers' size.
+	open [bits.UintSize][]*region
+	// regions finds the region of a buffer, by its first byte.
+	regions map[*byte]*region
+	// warmBytes adds up the regions that are resident, and not in use.
+	warmBytes int
+}
+
+// region is a mapping that is divided into buffers of one size. It goes back to
+// the system only as a whole, since a huge page with a hole in it is huge no more.
+type region struct {
+	data []byte
+	free [][]byte
+	used int
+	warm bool
+}
+
+// rank orders regions by how much it pays to fill them, so that the others empty.
+func (r *region) rank() int {
+	if r.warm {
+		return 1
+	}
+	return 2 * r.used
 }
 
 // Alloc returns size bytes of arbitrary content.
@@ -50,27 +71,38 @@ func (p *Pool) Alloc(size int) []byte {
 func (p *Pool) take(class int) []byte {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	size := 1 << class
-	if len(p.warm[class]) > 0 {
-		p.warmBytes -= size
-		return pop(&p.warm[class])
+	if len(p.open[class]) == 0 && !p.addRegion(class) {
+		return nil
 	}
-	if len(p.cold[class]) == 0 {
-		region := mapPages(max(size, hugePage), p.huge)
-		if region == nil {
-			return nil
-		}
-		for end := len(region); end > 0; end -= size {
-			p.cold[class] = append(p.cold[class], region[end-size:end:end])
-		}
+	r := slices.MaxFunc(p.open[class], func(a, b *region) int { return a.rank() - b.rank() })
+	if r.used++; r.warm {
+		r.warm, p.warmBytes = false, p.warmBytes-len(r.data)
 	}
-	return pop(&p.cold[class])
+	buffer := r.free[len(r.free)-1]
+	if r.free = r.free[:len(r.free)-1]; len(r.free) == 0 {
+		p.open[class] = slices.DeleteFunc(p.open[class], func(other *region) bool { return other == r })
+	}
+	return buffer
 }
 
-func pop(list *[][]byte) (buffer []byte) {
-	last := len(*list) - 1
-	buffer, *list = (*list)[last], (*list)[:last]
-	return buffer
+func (p *Pool) addRegion(class int) bool {
+	size, regionSize := 1<<class, 1<<class
+	if p.huge {
+		regionSize = max(size, hugePage)
+	}
+	r := &region{data: mapPages(regionSize, p.huge)}
+	if r.data == nil {
+		return false
+	}
+	if p.regions == nil {
+		p.regions = map[*byte]*region{}
+	}
+	r.free = slices.Collect(slices.Chunk(r.data, size))
+	for _, buffer := range r.free {
+		p.regions[&buffer[0]] = r
+	}
+	p.open[class] = append(p.open[class], r)
+	return true
 }
 
 // Free takes back nil, or a buffer from Alloc with its start and capacity unchanged.
@@ -79,23 +111,22 @@ func (p *Pool) Free(buffer []byte) {
 	if size < minMapped || !canMap || size&1 == 1 {
 		return
 	}
-	class := bits.Len(uint(size - 1))
-	if p.keepWarm(class, buffer) {
-		return
-	}
-	dropPages(buffer[:size])
+	buffer, class := buffer[:size], bits.Len(uint(size-1))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.cold[class] = append(p.cold[class], buffer)
-}
-
-func (p *Pool) keepWarm(class int, buffer []byte) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.warmBytes+cap(buffer) > maxWarm {
-		return false
+	r := p.regions[&buffer[0]]
+	wasOpen := len(r.free) > 0
+	r.free, r.used = append(r.free, buffer), r.used-1
+	if r.warm = r.used == 0 && p.warmBytes+len(r.data) <= maxWarm; r.warm {
+		p.warmBytes += len(r.data)
+	} else if r.used == 0 {
+		// Nobody can take the region while it is not listed.
+		p.open[class], wasOpen = slices.DeleteFunc(p.open[class], func(other *region) bool { return other == r }), false
+		p.mu.Unlock()
+		dropPages(r.data)
+		p.mu.Lock()
 	}
-	p.warmBytes += cap(buffer)
-	p.warm[class] = append(p.warm[class], buffer)
-	return true
+	if !wasOpen {
+		p.open[class] = append(p.open[class], r)
+	}
 }
