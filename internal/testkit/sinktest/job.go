@@ -4,6 +4,7 @@ package sinktest
 import (
 	"context"
 	"encoding"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
@@ -257,8 +258,14 @@ func (j *Job) Crash() {
 	Check(j.t, j.Close())
 }
 
-// Restart crashes the job, and opens it again with the given number of writers.
+// Restart crashes the job, and opens it again with the given number of writers. It
+// loses the receipts of drains, so that the target itself must recognize what it has.
 func (j *Job) Restart(writers int) *Job {
 	j.Crash()
+	receipts, err := j.options.Storage.List(j.t.Context(), "drained/")
+	for _, receipt := range receipts {
+		err = errors.Join(err, j.options.Storage.Delete(j.t.Context(), receipt.Name))
+	}
+	Check(j.t, err)
 	return Start(j.t, j.options, j.target, writers)
 }
