@@ -297,7 +297,7 @@ func TestMisuseIsRefused(t *testing.T) {
 		"32 MiB":          s.Add(strings.Repeat("x", 32<<20)),
 	}
 	must(t, store.Finish(t.Context()))
-	refusals["has finished"] = s.Add("late")
+	refusals["after Finish"] = s.Add("late")
 	for want, err := range refusals {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
