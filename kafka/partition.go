@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -77,7 +76,7 @@ func (p *Partition) Rekey(key []byte, record *kgo.Record) error {
 
 func (p *Partition) sendTimed(record *kgo.Record) error {
 	if record.Timestamp.IsZero() {
-		record.Timestamp = p.options.Store.Clock().Truncate(time.Millisecond)
+		record.Timestamp = p.options.Store.Clock()
 	}
 	return p.send(record, p.cause)
 }

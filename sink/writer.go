@@ -36,10 +36,7 @@ type piece struct {
 var (
 	pieceFormat = wire.Format[piece]{Magic: "CAIRNSNK", Version: 1}
 	pieceCodec  = codec.New("cairn.sink",
-		func(dst []byte, p piece) ([]byte, error) {
-			record, err := pieceFormat.Encode(&p)
-			return append(dst, record...), err
-		},
+		func(dst []byte, p piece) ([]byte, error) { return pieceFormat.Append(dst, &p) },
 		func(record []byte) (p piece, err error) {
 			err = pieceFormat.Decode(record, &p)
 			return p, err

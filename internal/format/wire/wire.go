@@ -5,10 +5,12 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 
 	"github.com/fxamacker/cbor/v2"
 	"github.com/zeebo/xxh3"
@@ -27,7 +29,7 @@ const (
 
 // The options are constant and valid, so these cannot fail.
 var (
-	encoder, _ = cbor.EncOptions{Sort: cbor.SortCoreDeterministic, Time: cbor.TimeRFC3339Nano}.EncMode()
+	encoder, _ = cbor.EncOptions{Sort: cbor.SortCoreDeterministic, Time: cbor.TimeRFC3339Nano}.UserBufferEncMode()
 	decoder, _ = cbor.DecOptions{MaxArrayElements: math.MaxInt32, UTF8: cbor.UTF8DecodeInvalid}.DecMode()
 )
 
@@ -38,19 +40,26 @@ type Format[T any] struct {
 	Version uint16
 }
 
+// bodies has buffers to encode into, so that a large record is allocated once, at its size.
+var bodies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // Encode frames value.
-func (f Format[T]) Encode(value *T) ([]byte, error) {
-	body, err := encoder.Marshal(value)
-	if err != nil {
+func (f Format[T]) Encode(value *T) ([]byte, error) { return f.Append(nil, value) }
+
+// Append frames value at the end of dst.
+func (f Format[T]) Append(dst []byte, value *T) ([]byte, error) {
+	body := bodies.Get().(*bytes.Buffer)
+	defer bodies.Put(body)
+	body.Reset()
+	body.Write(binary.BigEndian.AppendUint16(append(body.AvailableBuffer(), f.Magic...), f.Version))
+	if err := encoder.MarshalToBuffer(value, body); err != nil {
 		return nil, err
 	}
-	size := headerSize + len(body) + checksumSize
-	if size > MaxSize {
+	if size := body.Len() + checksumSize; size > MaxSize {
 		return nil, fmt.Errorf("a %s record of %d bytes is over the limit of %d", f.Magic, size, MaxSize)
 	}
-	record := append(make([]byte, 0, size), f.Magic...)
-	record = append(binary.BigEndian.AppendUint16(record, f.Version), body...)
-	return binary.BigEndian.AppendUint64(record, xxh3.Hash(record)), nil
+	body.Write(binary.BigEndian.AppendUint64(body.AvailableBuffer(), xxh3.Hash(body.Bytes())))
+	return append(dst, body.Bytes()...), nil
 }
 
 // Decode checks the frame and replaces value, which does not alias record.

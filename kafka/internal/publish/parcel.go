@@ -32,27 +32,29 @@ type Parcel struct {
 	Topics []string `cbor:"2,keyasint"`
 	Count  int      `cbor:"3,keyasint"`
 	// Packed has the results one after another, in the order of Append's fields.
-	Packed []byte `cbor:"4,keyasint"`
+	Packed []byte `cbor:"-"`
 }
 
 var (
 	parcelFormat = wire.Format[Parcel]{Magic: "CAIRNKOU", Version: 1}
-	// ParcelCodec stores a parcel with a version and a checksum.
-	ParcelCodec = codec.New("cairn.kafka.output",
-		func(dst []byte, p Parcel) ([]byte, error) {
-			record, err := parcelFormat.Encode(&p)
-			if len(dst) == 0 {
-				return record, err
-			}
-			return append(dst, record...), err
-		},
-		func(record []byte) (p Parcel, err error) {
-			err = parcelFormat.Decode(record, &p)
-			return p, err
-		})
+	// ParcelCodec stores a parcel. A decoded one lies in the bytes that it came from.
+	ParcelCodec = codec.New("cairn.kafka.output", appendParcel, decodeParcel)
 
 	errMalformed = errors.New("a parcel of emitted records is malformed")
 )
+
+// appendParcel leaves the results outside the frame, which would copy them twice more. Whatever stores a parcel has a checksum.
+func appendParcel(dst []byte, p Parcel) ([]byte, error) {
+	label, err := parcelFormat.Encode(&p)
+	return append(appendNullable(dst, label), p.Packed...), err
+}
+
+func decodeParcel(stored []byte) (p Parcel, err error) {
+	u := unpacker{rest: stored}
+	err = parcelFormat.Decode(u.nullable(), &p)
+	p.Packed = u.rest
+	return p, err
+}
 
 // Append copies a record into the parcel.
 func (p *Parcel) Append(record *kgo.Record, cause Cause) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -31,6 +33,8 @@ type topic struct {
 	origin Origin
 	target *Target
 	lose   atomic.Bool
+	// network is the options that reach the brokers.
+	network []kgo.Opt
 }
 
 func newTopic(t *testing.T, options ...kfake.Opt) *topic {
@@ -44,7 +48,7 @@ func (c *topic) newTarget() *Target {
 	target := New(Config{
 		Origin: c.origin, Timeout: time.Minute,
 		NewClient: func(options ...kgo.Opt) (*kgo.Client, error) {
-			return kgo.NewClient(append(options, kgo.SeedBrokers(c.Brokers...), kgo.MetadataMinAge(50*time.Millisecond))...)
+			return kgo.NewClient(append(append(options, c.network...), kgo.SeedBrokers(c.Brokers...), kgo.MetadataMinAge(50*time.Millisecond))...)
 		},
 		Refused:     func(_ *Result, err error) error { return err },
 		Unconfirmed: func([]*kgo.Record) (bool, error) { return false, sink.ErrUnknownOutcome },
@@ -64,6 +68,10 @@ func (c *topic) NewWriter(store *cairn.Store) (sinktest.Writer, error) {
 	writer, err := sink.NewWriter(store, target.Sink(sinktest.Quiet))
 	if err != nil {
 		return sinktest.Writer{}, err
+	}
+	// A runner has one writer. Of several, the first to add might not have the earliest instant.
+	if target.first.Load() == nil && !target.entered.Load() {
+		target.first.Store(new(writer.Instant()))
 	}
 	return sinktest.Writer{Answer: writer.Answer, Write: func(row string) error { return target.Add(writer, c.parcel(row)) }}, nil
 }
@@ -103,6 +111,37 @@ func TestScenarios(t *testing.T) {
 func TestScenariosBeforeKIP890(t *testing.T) {
 	t.Parallel()
 	sinktest.Run(t, func(t *testing.T) sinktest.Target { return newTopic(t, kfake.MaxVersions(kversion.V2_8_0())) })
+}
+
+// stormyConn is delayed, and now and then broken, before or after a request has gone out.
+type stormyConn struct {
+	net.Conn
+	weather *sinktest.Weather
+}
+
+func (c stormyConn) Write(request []byte) (n int, err error) {
+	err = c.weather.Call(context.Background(), func() (err error) {
+		n, err = c.Conn.Write(request)
+		return err
+	})
+	if err != nil {
+		return n, &net.OpError{Op: "write", Err: os.NewSyscallError("write", syscall.ECONNRESET)}
+	}
+	return n, nil
+}
+
+func TestRandomCrashesAndBrokenConnections(t *testing.T) {
+	sinktest.Random(t, 4, func(t *testing.T, weather *sinktest.Weather) sinktest.Target {
+		var network kfake.VirtualNetwork
+		c := &topic{Cluster: kafkatest.New(t, kfake.ListenFn(network.Listen), kfake.Ports(1, 2)), t: t}
+		c.SignIn(kgo.Dialer(network.DialContext))
+		c.name, c.origin = c.Topic(1), Origin{Group: "group", Topic: c.Topic(1)}
+		c.network = []kgo.Opt{kgo.Dialer(func(ctx context.Context, kind, address string) (net.Conn, error) {
+			conn, err := network.DialContext(ctx, kind, address)
+			return stormyConn{conn, weather}, err
+		})}
+		return c
+	})
 }
 
 // A broker of version 4 offers the new requests even while its cluster has the feature turned off.
