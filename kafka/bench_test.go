@@ -5,16 +5,19 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/atomic"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/testkit/kafkatest"
+	"github.com/cairn-state/cairn/internal/testkit/s3test"
 	"github.com/cairn-state/cairn/kafka"
 	"github.com/cairn-state/cairn/state"
 )
@@ -137,4 +140,40 @@ func (l *backlog) copyWithRunner() time.Duration {
 	check(l.b, err)
 	check(l.b, runner.Run(ctx))
 	return time.Since(started())
+}
+
+// BenchmarkOutputLatency sends a record every 20 ms through a runner with default options and
+// its state on S3, and times each until a reader of committed records has its result.
+func BenchmarkOutputLatency(b *testing.B) {
+	cluster := kafkatest.New(b)
+	input, output := cluster.Topic(1), cluster.Topic(1)
+	runner, err := kafka.New(kafka.Options{
+		Brokers: cluster.Brokers, Group: kafkatest.Name(), Topics: []string{input}, RekeyTo: output,
+		Store: cairn.Options{Storage: s3test.New(b).Store(), WorkDir: b.TempDir(), Logger: slog.New(slog.DiscardHandler)},
+	}, kafka.Handler[*kafka.Partition]{
+		Open:   func(_ context.Context, p *kafka.Partition) (*kafka.Partition, error) { return p, nil },
+		Record: func(_ context.Context, p *kafka.Partition, record *kgo.Record) error { return p.Rekey(nil, record) },
+	})
+	check(b, err)
+	ctx, stop := context.WithCancel(b.Context())
+	var running errgroup.Group
+	running.Go(func() error { return runner.Run(ctx) })
+	kafkatest.Eventually(b, "the partition is open", func() bool { return runner.Do(ctx, 0, func(*kafka.Partition) error { return nil }) == nil })
+	running.Go(func() error {
+		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			cluster.Client.Produce(ctx, &kgo.Record{Topic: input}, nil)
+		}
+		return nil
+	})
+	reader := cluster.NewClient(kgo.ConsumeTopics(output), readCommitted)
+	var latencies []time.Duration
+	for b.Loop() {
+		reader.PollFetches(ctx).EachRecord(func(record *kgo.Record) { latencies = append(latencies, time.Since(record.Timestamp)) })
+	}
+	stop()
+	check(b, running.Wait())
+	slices.Sort(latencies)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(latencies[len(latencies)/2].Milliseconds()), "median-ms")
+	b.ReportMetric(float64(slices.Max(latencies).Milliseconds()), "max-ms")
 }
