@@ -124,7 +124,7 @@ func (p *publication) publish(ctx context.Context, producer *producer) (sent int
 	if sent, err = p.send(ctx, producer); err != nil {
 		return sent, err
 	}
-	return sent, producer.commit(ctx, producer.marker, sent > 0)
+	return sent, producer.commit(ctx, producer.marker.publishing(p.Instant), sent > 0)
 }
 
 func (p *publication) send(ctx context.Context, producer *producer) (sent int, err error) {
