@@ -37,7 +37,7 @@ func float[F float32 | float64, U uint32 | uint64](name string, stored Codec[U],
 	from := func(u U) (F, bool) { return fromBits(tagged.UnorderFloat(u)), true }
 	return &floats[F]{
 		funcs: convert(name, stored, func(f F) U { return tagged.OrderFloat(bits(f)) }, from),
-		keys:  convert(name, stored, func(f F) U { return tagged.OrderFloat(bits(tagged.KeyFloat(f))) }, from),
+		keys:  convert(name, stored, func(f F) U { return tagged.OrderFloat(bits(F(tagged.KeyFloat(float64(f))))) }, from),
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cairn-state/cairn/codec/internal/structs"
 	"github.com/cairn-state/cairn/internal/format/shape"
+	"github.com/cairn-state/cairn/internal/format/tagged"
 )
 
 // Struct returns the binary codec of T, which is usually a struct. It stores every
@@ -33,12 +34,15 @@ func Struct[T any]() Codec[T] {
 	c := &structCodec[T]{values: &sync.Pool{New: func() any { return new(T) }}}
 	if c.plan, c.err = structs.PlanOf(reflect.TypeFor[T]()); c.err != nil {
 		c.err = fmt.Errorf("codec.Struct cannot store %v: %w", reflect.TypeFor[T](), c.err)
+	} else {
+		c.flat = c.plan.Flat()
 	}
 	return c
 }
 
 type structCodec[T any] struct {
 	plan *structs.Plan
+	flat *tagged.Flat
 	// err is why there is no plan.
 	err error
 	key bool
@@ -51,11 +55,10 @@ func (c *structCodec[T]) Name() string { return "struct" }
 func (c *structCodec[T]) PreservesOrder() bool { return c.err == nil && c.plan.Ordered }
 
 func (c *structCodec[T]) Append(dst []byte, value T) ([]byte, error) {
-	if c.err != nil {
+	if out, ok := c.flat.Append(dst, unsafe.Pointer(&value), c.key); ok {
+		return out, nil
+	} else if c.err != nil {
 		return nil, c.err
-	}
-	if c.plan.Flat() {
-		return c.plan.AppendFlat(dst, unsafe.Pointer(&value), c.key), nil
 	}
 	held := c.values.Get().(*T)
 	*held = value
@@ -65,11 +68,15 @@ func (c *structCodec[T]) Append(dst []byte, value T) ([]byte, error) {
 }
 
 func (c *structCodec[T]) Decode(data []byte) (value T, err error) {
+	if size := c.flat.Decode(data, unsafe.Pointer(&value)); size > 0 && size == len(data) {
+		return value, nil
+	}
+	return c.decodeAny(data)
+}
+
+func (c *structCodec[T]) decodeAny(data []byte) (value T, err error) {
 	if c.err != nil {
 		return value, c.err
-	}
-	if c.plan.Flat() && c.plan.DecodeFlat(data, unsafe.Pointer(&value)) {
-		return value, nil
 	}
 	held := c.values.Get().(*T)
 	if err = c.plan.Decode(data, unsafe.Pointer(held)); err == nil {
@@ -99,5 +106,5 @@ func (c *structCodec[T]) ForKeys(shape.KeyUse) (Codec[T], error) {
 	if c.plan.NoKey != nil {
 		return nil, fmt.Errorf("%v cannot be a key: %w", reflect.TypeFor[T](), c.plan.NoKey)
 	}
-	return &structCodec[T]{plan: c.plan, key: true, values: c.values}, nil
+	return &structCodec[T]{plan: c.plan, flat: c.flat, key: true, values: c.values}, nil
 }

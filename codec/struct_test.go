@@ -142,12 +142,15 @@ func TestStructRefusesWhatItCannotKeep(t *testing.T) {
 }
 
 func FuzzStructDecode(f *testing.F) {
-	c := codec.Struct[everything]()
+	c, profiles := codec.Struct[everything](), codec.Struct[profile]()
 	seed, _ := c.Append(nil, sample())
 	f.Add(seed)
+	flat, _ := profiles.Append(nil, ana)
+	f.Add(flat)
 	f.Add([]byte("\x0a\x19abc" + strings.Repeat("\x08", 50_000)))
 	f.Add([]byte("\x0a\xfb\x7f\xff\xff\xff"))
 	f.Fuzz(func(t *testing.T, data []byte) {
+		_, _ = profiles.Decode(data) // it must not panic
 		value, err := c.Decode(data)
 		if err != nil {
 			return

@@ -27,9 +27,9 @@ func decode(r *tagged.Reader, n *node, p unsafe.Pointer) error {
 	case opBool:
 		*(*bool)(p) = r.Bool()
 	case opInt:
-		store(p, n.size, uint64(r.Int(8*int(n.size))))
+		tagged.Store(p, n.size, uint64(r.Int(8*int(n.size))))
 	case opUint:
-		store(p, n.size, r.Uint(8*int(n.size)))
+		tagged.Store(p, n.size, r.Uint(8*int(n.size)))
 	case opFloat32:
 		*(*float32)(p) = r.Float32()
 	case opFloat64:
@@ -59,19 +59,6 @@ func decode(r *tagged.Reader, n *node, p unsafe.Pointer) error {
 	return r.Err()
 }
 
-func store(p unsafe.Pointer, size uintptr, n uint64) {
-	switch size {
-	case 8:
-		*(*uint64)(p) = n
-	case 4:
-		*(*uint32)(p) = uint32(n)
-	case 2:
-		*(*uint16)(p) = uint16(n)
-	default:
-		*(*uint8)(p) = uint8(n)
-	}
-}
-
 func decodeNested(r *tagged.Reader, n *node, p unsafe.Pointer) (err error) {
 	switch {
 	case !r.Enter():
@@ -97,11 +84,9 @@ func decodeNested(r *tagged.Reader, n *node, p unsafe.Pointer) (err error) {
 }
 
 func decodeStruct(r *tagged.Reader, n *node, p unsafe.Pointer) error {
-	if n.flat {
-		if size := decodeFlat(r.Rest(), "", n, p); size > 0 {
-			r.Advance(size)
-			return nil
-		}
+	if size := n.flat.Decode(r.Rest(), p); size > 0 {
+		r.Advance(size)
+		return nil
 	}
 	next := 0
 	for left := r.Struct(); left > 0 && r.Err() == nil; left-- {

@@ -35,22 +35,22 @@ func (e *encoder) append(dst []byte, n *node, p unsafe.Pointer) ([]byte, error) 
 	case opBool:
 		return tagged.AppendBool(dst, *(*bool)(p)), nil
 	case opInt:
-		return tagged.AppendInt(dst, loadInt(p, n.size)), nil
+		return tagged.AppendInt(dst, tagged.LoadInt(p, n.size)), nil
 	case opUint:
-		return tagged.AppendUint(dst, load(p, n.size)), nil
+		return tagged.AppendUint(dst, tagged.LoadUint(p, n.size)), nil
 	case opFloat32:
-		return tagged.AppendFloat32(dst, float(*(*float32)(p), e.key)), nil
+		return tagged.AppendFloat32(dst, loadFloat32(p, e.key)), nil
 	case opFloat64:
-		return tagged.AppendFloat64(dst, float(*(*float64)(p), e.key)), nil
+		return tagged.AppendFloat64(dst, loadFloat64(p, e.key)), nil
 	case opString:
 		return tagged.AppendString(dst, *(*string)(p)), nil
 	case opBytes:
 		if *(*[]byte)(p) == nil && !e.key {
 			return append(dst, tagged.Nil), nil
 		}
-		return tagged.AppendString(dst, *(*[]byte)(p)), nil
+		return tagged.AppendBytes(dst, *(*[]byte)(p)), nil
 	case opByteArray:
-		return tagged.AppendString(dst, unsafe.Slice((*byte)(p), n.size)), nil
+		return tagged.AppendBytes(dst, unsafe.Slice((*byte)(p), n.size)), nil
 	case opTime:
 		return tagged.AppendTime(dst, instantOf(*(*time.Time)(p), e.key)), nil
 	case opMethods:
@@ -60,28 +60,18 @@ func (e *encoder) append(dst []byte, n *node, p unsafe.Pointer) ([]byte, error) 
 	}
 }
 
-func load(p unsafe.Pointer, size uintptr) uint64 {
-	switch size {
-	case 8:
-		return *(*uint64)(p)
-	case 4:
-		return uint64(*(*uint32)(p))
-	case 2:
-		return uint64(*(*uint16)(p))
-	}
-	return uint64(*(*uint8)(p))
-}
-
-func loadInt(p unsafe.Pointer, size uintptr) int64 {
-	unused := (64 - 8*size) & 63
-	return int64(load(p, size)<<unused) >> unused
-}
-
-func float[F float32 | float64](f F, key bool) F {
+func loadFloat64(p unsafe.Pointer, key bool) float64 {
 	if key {
-		return tagged.KeyFloat(f)
+		return tagged.KeyFloat(*(*float64)(p))
 	}
-	return f
+	return *(*float64)(p)
+}
+
+func loadFloat32(p unsafe.Pointer, key bool) float32 {
+	if key {
+		return float32(tagged.KeyFloat(float64(*(*float32)(p))))
+	}
+	return *(*float32)(p)
 }
 
 func (e *encoder) appendNested(dst []byte, n *node, p unsafe.Pointer) (_ []byte, err error) {
@@ -90,9 +80,11 @@ func (e *encoder) appendNested(dst []byte, n *node, p unsafe.Pointer) (_ []byte,
 		err = tagged.ErrTooDeep
 	case len(dst) > e.limit:
 		err = errTooLarge
-	case n.flat:
-		dst = appendFlat(dst, n, p, e.key)
 	case n.op == opStruct:
+		if out, ok := n.flat.Append(dst, p, e.key); ok {
+			dst = out
+			break
+		}
 		dst = tagged.AppendStruct(dst, len(n.fields))
 		for i := range n.fields {
 			f := &n.fields[i]
@@ -178,7 +170,7 @@ func (e *encoder) appendMarshalled(dst []byte, n *node, p unsafe.Pointer) ([]byt
 	if err != nil {
 		return nil, err
 	}
-	dst = tagged.AppendString(dst, data)
+	dst = tagged.AppendBytes(dst, data)
 	if err := n.methods.Unmarshal(read, bytes.Clone(data)); err != nil {
 		return nil, fmt.Errorf("%v cannot read what it wrote: %w", n.goType, err)
 	}

@@ -23,7 +23,7 @@ const (
 	opUint
 	opFloat32
 	opFloat64
-	opString // the last that a flat struct may have
+	opString
 	opBytes
 	opByteArray
 	opTime
@@ -46,10 +46,8 @@ type node struct {
 	fields    []field
 	byID      map[tagged.FieldID]int
 	methods   *gotype.Methods
-
-	// A flat struct begins with start.
-	flat, hasStrings bool
-	start            [2]byte
+	// flat is nil unless it is a flat struct.
+	flat *tagged.Flat
 }
 
 type field struct {
@@ -78,6 +76,9 @@ func PlanOf(t reflect.Type) (*Plan, error) {
 
 // Shape returns the shape of the type.
 func (p *Plan) Shape() *shape.Type { return p.root.shape }
+
+// Flat returns the quicker way for a type that is a flat struct, or else nil.
+func (p *Plan) Flat() *tagged.Flat { return p.root.flat }
 
 type planner struct {
 	*Plan
@@ -171,11 +172,16 @@ func (p *planner) planStruct(n *node) error {
 			return shape.In(goField.Name, err)
 		}
 	}
-	start := tagged.AppendStruct(nil, len(n.fields))
-	n.start = [2]byte(start)
-	n.flat = len(start) == len(n.start) && !slices.ContainsFunc(n.fields, func(f field) bool { return f.op > opString })
-	n.hasStrings = slices.ContainsFunc(n.fields, func(f field) bool { return f.op == opString })
+	n.flat = flatOf(n.fields)
 	return nil
+}
+
+func flatOf(fields []field) *tagged.Flat {
+	flat := make([]tagged.FlatField, len(fields))
+	for i, f := range fields {
+		flat[i] = tagged.FlatField{ID: f.id, Offset: f.offset, Kind: f.goType.Kind(), Size: f.size}
+	}
+	return tagged.NewFlat(flat)
 }
 
 func (p *planner) planField(n *node, goField reflect.StructField) error {

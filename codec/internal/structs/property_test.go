@@ -221,3 +221,22 @@ func TestJSONsChecksSeeExactlyWhatIsLost(t *testing.T) {
 		}
 	})
 }
+
+func TestFlatStructsHaveTheBytesOfAnyOther(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		for range 20 {
+			of := anytype.Struct(t, 1)
+			general := plan(t, of)
+			general.root.flat = nil
+			value, key := anytype.Value(t, of), rapid.Bool().Draw(t, "key")
+			if want, _ := general.Append(nil, value.Addr().UnsafePointer(), key); !bytes.Equal(encode(t, value, key), want) {
+				t.Fatalf("%#v is not %x", value, want)
+			}
+			data := encode(t, value, false)
+			got := decodeAs(t, of, data)
+			if clear(data); compare(got, value, true) != 0 {
+				t.Fatalf("%#v comes back as %#v", value, got)
+			}
+		}
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"math"
 	"math/bits"
 	"time"
+	"unsafe"
 
 	"github.com/zeebo/xxh3"
 )
@@ -116,33 +117,33 @@ func UnorderFloat[U uint32 | uint64](bits U) U {
 var QuietNaN = math.Float64frombits(0x7FF8 << 48)
 
 // KeyFloat returns the float that stands for f in a key: there is one zero, and one NaN.
-func KeyFloat[F float32 | float64](f F) F {
-	switch {
-	case f == 0:
+func KeyFloat(f float64) float64 {
+	if math.IsNaN(f) {
+		return QuietNaN
+	}
+	if f == 0 {
 		return 0
-	case math.IsNaN(float64(f)):
-		return F(QuietNaN)
 	}
 	return f
 }
 
-// AppendString appends any bytes.
-func AppendString[S string | []byte](dst []byte, s S) []byte {
-	start := len(dst) + 1
-	dst = append(append(append(dst, String), s...), End)
-	plain := plainLength(dst[start:])
-	if plain == len(s) {
-		return dst
-	}
-	dst = dst[:start+plain]
-	for i := plain; i < len(s); i++ {
-		if s[i] <= escape {
-			dst = append(dst, escape, s[i]+1)
-		} else {
-			dst = append(dst, s[i])
+// AppendString appends s, which may have any bytes.
+func AppendString(dst []byte, s string) []byte {
+	return AppendBytes(dst, unsafe.Slice(unsafe.StringData(s), len(s)))
+}
+
+// AppendBytes appends data as a string.
+func AppendBytes(dst, data []byte) []byte {
+	dst = append(dst, String)
+	for {
+		plain := plainLength(data)
+		if dst = append(dst, data[:plain]...); plain == len(data) {
+			return append(dst, End)
+		}
+		for data = data[plain:]; len(data) > 0 && data[0] <= escape; data = data[1:] {
+			dst = append(dst, escape, data[0]+1)
 		}
 	}
-	return append(dst, End)
 }
 
 // Instant is a time as it is stored.

@@ -25,8 +25,8 @@ type Reader struct {
 	text string
 }
 
-// MaxShared is the most that one string can keep alive by sharing.
-const MaxShared = 256
+// maxShared is the most that one string can keep alive by sharing.
+const maxShared = 256
 
 // NewReader returns a reader of data.
 func NewReader(data []byte) Reader { return Reader{data: data} }
@@ -138,7 +138,7 @@ func (r *Reader) Bool() bool {
 }
 
 func (r *Reader) integer() (n uint64, negative bool) {
-	n, negative, size := CutInteger(r.Rest())
+	n, negative, size := cutInteger(r.Rest())
 	if size == 0 {
 		r.unexpected()
 	}
@@ -149,7 +149,7 @@ func (r *Reader) integer() (n uint64, negative bool) {
 // Uint reads an unsigned integer that fits so many bits.
 func (r *Reader) Uint(bits int) uint64 {
 	n, negative := r.integer()
-	if !FitsUint(n, negative, bits) {
+	if !fitsUint(n, negative, bits) {
 		r.Fail(errRange)
 		return 0
 	}
@@ -159,7 +159,7 @@ func (r *Reader) Uint(bits int) uint64 {
 // Int reads a signed integer that fits so many bits.
 func (r *Reader) Int(bits int) int64 {
 	n, negative := r.integer()
-	if !FitsInt(n, negative, bits) {
+	if !fitsInt(n, negative, bits) {
 		r.Fail(errRange)
 		return 0
 	}
@@ -168,7 +168,7 @@ func (r *Reader) Int(bits int) int64 {
 
 // Float32 reads a float32, or an integer that every float32 has room for.
 func (r *Reader) Float32() float32 {
-	if f, size := CutFloat32(r.Rest()); size > 0 {
+	if f, size := cutFloat32(r.Rest()); size > 0 {
 		r.at += size
 		return f
 	}
@@ -177,7 +177,7 @@ func (r *Reader) Float32() float32 {
 
 // Float64 reads a float of either width, or an integer that every float64 has room for.
 func (r *Reader) Float64() float64 {
-	if f, size := CutFloat64(r.Rest()); size > 0 {
+	if f, size := cutFloat64(r.Rest()); size > 0 {
 		r.at += size
 		return f
 	}
@@ -229,7 +229,7 @@ func (r *Reader) Text() string {
 		return ""
 	case bytes.IndexByte(escaped, escape) >= 0:
 		return string(r.unescape(escaped))
-	case len(r.data) > MaxShared:
+	case len(r.data) > maxShared:
 		return string(escaped)
 	case r.text == "":
 		r.text = string(r.data)

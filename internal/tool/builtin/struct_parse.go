@@ -38,13 +38,13 @@ func (p structParser) parse(dst []byte, t *shape.Type, v value) ([]byte, error) 
 		return p.parseFloat(dst, t.Size, text)
 	case shape.String, shape.Text, shape.JSON:
 		data, err := ParseText(text)
-		return tagged.AppendString(dst, data), err
+		return tagged.AppendBytes(dst, data), err
 	case shape.Bytes, shape.Binary, shape.Gob:
 		data, err := ParseBase64(nil, text)
 		if err == nil && t.Size > 0 {
 			err = p.checkLength(len(data), t.Size)
 		}
-		return tagged.AppendString(dst, data), err
+		return tagged.AppendBytes(dst, data), err
 	case shape.Time:
 		instant, err := parseInstant(text)
 		instant.Zoned = instant.Zoned && !key
