@@ -11,7 +11,11 @@ func showTime(dst []byte, t time.Time) []byte {
 	return append(t.AppendFormat(append(dst, '"'), time.RFC3339Nano), '"')
 }
 
-const clockLayout = "2006-01-02T15:04:05.999999999"
+const (
+	clockLayout = "2006-01-02T15:04:05.999999999"
+	// localUTC is the offset of a local time that agrees with UTC, since +00:00 is how many tools write UTC itself.
+	localUTC = "-00:00"
+)
 
 // ParseTime reads a string in RFC 3339, or with a zone as strftime and databases write it.
 func ParseTime(text []byte) (time.Time, error) {
@@ -29,7 +33,7 @@ func parseInstant(text []byte) (tagged.Instant, error) {
 	for _, layout := range []string{"Z07:00", "Z0700", "Z07", "Z07:00:00", " Z0700", " Z07:00"} {
 		if t, err := time.Parse(clockLayout+layout, clock); err == nil && named == closed {
 			_, offset := t.Zone()
-			return tagged.Instant{UTC: t.UTC(), Zoned: named || !strings.HasSuffix(clock, "Z"), Offset: offset, Zone: zone}, nil
+			return tagged.Instant{UTC: t.UTC(), Zoned: named || offset != 0 || strings.HasSuffix(clock, localUTC), Offset: offset, Zone: zone}, nil
 		}
 	}
 	return tagged.Instant{}, expected(`a time with its zone, such as "2024-05-01T12:00:00Z"`, text)
@@ -40,12 +44,12 @@ func showInstant(dst []byte, instant tagged.Instant) ([]byte, bool) {
 	layout := "Z07:00"
 	if instant.Offset%60 != 0 {
 		layout = "-07:00:00"
-	} else if instant.Zoned {
-		layout = "-07:00"
 	}
 	word := instant.UTC.In(time.FixedZone("", instant.Offset)).Format(clockLayout + layout)
 	if instant.Zone != "" {
 		word += "[" + instant.Zone + "]"
+	} else if instant.Zoned && instant.Offset == 0 {
+		word = strings.TrimSuffix(word, "Z") + localUTC
 	}
 	out := AppendString(dst, []byte(word))
 	again, err := parseInstant(out[len(dst):])

@@ -132,6 +132,14 @@ func TestFilesAsUsersSaveThemGiveTheSameState(t *testing.T) {
 	}
 }
 
+func TestUTCIsUTCHoweverItIsWritten(t *testing.T) {
+	const times = `{"type":"state","state":"s","kind":"split-list","value_codec":"struct","value_shape":"[]time"}` + "\n" + `{"state":"s","value":`
+	got := normalized(t, times+`["2024-05-01T12:00:00+0000","2024-05-01 12:00:00+00:00","2024-05-01T12:00:00-00:00"]}`)
+	if !strings.Contains(got, `["2024-05-01T12:00:00Z","2024-05-01T12:00:00Z","2024-05-01T12:00:00-00:00"]`) {
+		t.Errorf("got\n%s", got)
+	}
+}
+
 var mistakes = []struct{ text, says string }{
 	{"", "no lines"},
 	{"[" + counts, "line 1: expected a JSON object"},

@@ -401,3 +401,15 @@ func TestProgressShowsAndClearsItself(t *testing.T) {
 		t.Error("progress goes to what is not a terminal")
 	}
 }
+
+func TestImportDoesNotAskForCairnsOwnStatesToBeDeclared(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "state.jsonl")
+	specimen.Do(os.WriteFile(file, []byte(`{"type":"cairn-export","version":2,"key_groups":128,"checkpoint":3,"lineage":"A"}
+{"type":"state","state":"cairn.sink/out","kind":"split-list","value_codec":"cairn.sink"}
+{"type":"state","state":"totals","kind":"split-list","value_codec":"struct","value_shape":"struct:Total{Cents int64}"}
+{"type":"end"}`), 0o600))
+	declarations := runJSON[written](t, exitOK, "import", file, t.TempDir()).Declarations
+	if len(declarations) != 1 || declarations[0].Go != `state.NewSplitList(store, "totals", codec.Struct[Total]())` {
+		t.Errorf("got %+v", declarations)
+	}
+}
