@@ -127,7 +127,7 @@ func openTables(store *cairn.Store) (*tables, error) {
 	for i := range t.timers {
 		t.timers[i], errs[7+i] = state.NewEventTimers(store, timersName(i), codec.String)
 	}
-	if err := errors.Join(errs[:]...); err != nil {
+	if err := errors.Join(append(errs[:], checkShapes(store))...); err != nil {
 		return nil, err
 	}
 	counts, err := t.counts.Get()
