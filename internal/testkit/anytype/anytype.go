@@ -53,7 +53,7 @@ var (
 	floats = rapid.OneOf(rapid.SampledFrom([]float64{0, math.Copysign(0, -1), 7, 0.1, 1e21, 1e-7, math.Inf(1), math.NaN(), -math.NaN()}), rapid.Float64())
 	texts  = rapid.OneOf(rapid.SampledFrom([]string{"", "a", "a\x00", "a\x01", "\xff", "\xfe", "\ufffd", "<é😀\u2028\"\\"}), rapid.StringN(0, 4, -1),
 		rapid.StringMatching(`[a-b]{5,20}[\x00-\x02]?[a-b]{0,9}`))
-	zones  = rapid.SampledFrom([]*time.Location{time.UTC, time.Local, time.FixedZone("CET", 3600), time.FixedZone("LMT", -561)})
+	zones = rapid.SampledFrom([]*time.Location{time.UTC, time.Local, time.FixedZone("CET", 3600), time.FixedZone("LMT", -561)})
 )
 
 // Value draws an addressable value, with many that are equal or nearly so.

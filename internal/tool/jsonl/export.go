@@ -104,7 +104,7 @@ func describeState(o *workcopy.Operator, s *catalog.State) stateLine {
 		Type: stateType, Operator: name(o.Name()), State: name(s.Name), Kind: string(s.Kind),
 		KeyCodec: name(s.Key), NamespaceCodec: name(s.Namespace), MapKeyCodec: name(s.MapKey),
 		KeyShape: s.Types.Key, NamespaceShape: s.Types.Namespace, MapKeyShape: s.Types.MapKey,
-		VerbatimKeys: !s.Types.CanonicalKeys && !(oneForm(s.Key) && oneForm(s.Namespace) && oneForm(s.MapKey)),
+		VerbatimKeys: !s.Types.CanonicalKeys && (!oneForm(s.Key) || !oneForm(s.Namespace) || !oneForm(s.MapKey)),
 		TTLMillis:    integer(s.TTL.Millis), TTLClock: clock(s.TTL.Clock), TTLRefreshOnRead: s.TTL.RefreshOnRead,
 		TTLSince: (*integer)(s.Since), TTLRevision: integer(s.Revision),
 	}
