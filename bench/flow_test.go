@@ -14,7 +14,7 @@ import (
 	"github.com/cairn-state/cairn/state"
 )
 
-const flowRecords = 20_000_000
+const flowRecords = 10_000_000
 
 // BenchmarkFlow counts the same records on a bare store, and through flow with one task and with
 // one for each core. Each has a checkpoint every second, and is timed from its opening to its last checkpoint.

@@ -42,9 +42,11 @@ func (j *Job) openReader(t *task) (func() error, error) {
 	}
 	// A source that has only been renamed would be read again from its start.
 	for _, info := range state.Describe(t.store) {
-		if name, ok := strings.CutPrefix(info.Name, positionsPrefix); !ok || info.Declared {
+		name, ok := strings.CutPrefix(info.Name, positionsPrefix)
+		if !ok || info.Declared {
 			continue
-		} else if !slices.Contains(j.Drop, name) {
+		}
+		if !slices.Contains(j.Drop, name) {
 			return nil, fmt.Errorf("%w: it has positions of the source %q, which the job lacks; restore that name, or put it in Drop", cairn.ErrIncompatible, name)
 		}
 		if err := state.Drop(t.store, info.Name); err != nil {

@@ -188,9 +188,14 @@ func (w *worker[K, T]) betweenTimers() error {
 	if !w.firing {
 		return nil
 	}
-	w.fired++
-	inTheWay := w.fired >= burstTimers && w.barriers < w.run.barriers.Load()
-	if w.paused = inTheWay || w.raw.Output().Uncut >= cutBytes || backlogged(w.store); w.paused {
+	uncut := w.raw.Output().Uncut
+	if w.fired++; uncut-w.uncut >= cutBytes {
+		w.fired = burstTimers // few timers with that much output are a burst too
+	}
+	if w.fired < burstTimers {
+		return w.run.ctx.Err()
+	}
+	if w.paused = w.barriers < w.run.barriers.Load() || uncut >= cutBytes || backlogged(w.store); w.paused {
 		return errPaused
 	}
 	return w.run.ctx.Err()
