@@ -5,6 +5,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/cairn-state/cairn/changelog"
 	"github.com/cairn-state/cairn/statebackend"
@@ -145,6 +146,71 @@ func TestLongRowCostsNoMoreForEachMember(t *testing.T) {
 				t.Errorf("%d steps for %d members", steps, seen)
 			}
 		})
+	}
+}
+
+// The delegate has the members that are taken, and is given their tombstones as it goes on.
+func TestTakingFromAnywhereInARestoredRowHasAFlatCost(t *testing.T) {
+	const size = 6000
+	row := keyOf(rows, 1)
+	for name, span := range map[string]statebackend.Span{
+		"the start":           {},
+		"the end":             {Reverse: true},
+		"behind an old entry": {Lower: number(1)},
+		"before a late entry": {Upper: number(size - 1), Reverse: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setup{provider: lsm.New(), budget: 128 << 10}.open(t)
+			f.fillRow(row, 0, size)
+			f = f.cold()
+			steps := f.steps(func() {
+				for range size - 1 {
+					must(t, f.Delete(append(bytes.Clone(row), f.page(row, span, 1)[0].key...)))
+				}
+			})
+			if left := f.page(row, statebackend.Span{}, 0); len(left) != 1 || steps > 8*size {
+				t.Errorf("%d steps left %d of %d members", steps, len(left), size)
+			}
+		})
+	}
+}
+
+func TestNewKeysStopReadingARestoredDelegate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const old, probes = 1000, 20_000
+		f, spy := setup{}.open(t), &spyDelegate{}
+		for n := range old {
+			f.put(keyOf(values, n), "old")
+		}
+		f.adjust = spy.install
+		f = f.cold()
+		for n := range probes {
+			if f.expect(keyOf(values, old+n), missing); n%100 == 0 {
+				synctest.Wait()
+			}
+		}
+		if reads := spy.reads.Load(); reads > probes/2 {
+			t.Errorf("%d reads for %d new keys", reads, probes)
+		}
+		for n := range old {
+			f.expect(keyOf(values, n), "old")
+		}
+	})
+}
+
+func TestShortLivedStateNeverReachesTheDelegate(t *testing.T) {
+	spy := &spyDelegate{applying: make(chan error)}
+	defer close(spy.applying)
+	f := setup{budget: 1 << 20, adjust: spy.install}.open(t)
+	for cycle := range 200 {
+		row := keyOf(rows, cycle)
+		f.fillRow(row, 0, 500)
+		f.checkpoint()
+		_, err := f.ClearRow(row)
+		must(t, err)
+	}
+	if stats := f.stats(); stats.LogBytes < 2*f.budget || stats.MemoryBytes > f.budget/8 {
+		t.Errorf("%+v", stats)
 	}
 }
 

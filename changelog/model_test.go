@@ -120,6 +120,15 @@ func (m *model) step() {
 			m.rising++
 			m.set(memberOf(row, m.rising))
 		}
+	case n < 835:
+		row := m.anyRow()
+		deleted, err := m.ClearRow(row)
+		if must(m.t, err); deleted != len(m.want[string(row)]) {
+			m.t.Fatalf("row %x had %d members, want %d", row, deleted, len(m.want[string(row)]))
+		}
+		for member := range m.want[string(row)] {
+			m.forget(append(row[:len(row):len(row)], member...))
+		}
 	case n < 870:
 		row := m.anyRow()
 		for _, taken := range m.scan(row, statebackend.Span{Reverse: m.IntN(4) == 0}, m.IntN(80)) {
@@ -195,6 +204,10 @@ func (m *model) set(key []byte) {
 
 func (m *model) remove(key []byte) {
 	must(m.t, m.Delete(key))
+	m.forget(key)
+}
+
+func (m *model) forget(key []byte) {
 	row, member := split(key)
 	delete(m.want[row], member)
 	if m.walk != nil {

@@ -16,7 +16,7 @@ const maxLoad, minLoad = 16 << 10, 2
 // scratch is the owner's reusable working space.
 type scratch struct {
 	loaded table.Loaded
-	// lower and upper bound a scan of the delegate, and the next two a gap. edge is a walk's.
+	// lower and upper bound a scan of the delegate, and the next two a gap. edge is the place of a walk, or of a clearing.
 	lower, upper       []byte
 	gapLower, gapUpper []byte
 	edge               []byte
@@ -38,18 +38,55 @@ func (s *scratch) keep(gap statebackend.Span) statebackend.Span {
 // to another, some of that is loaded first. So the table learns where the delegate
 // has only tombstones, and a row that is larger than memory passes through it.
 func (b *Backend) ScanRow(row []byte, members statebackend.Span, visit statebackend.Visitor) error {
-	rowSize, err := b.check(row)
-	if err != nil {
+	if err := b.checkRow(row); err != nil {
 		return err
-	}
-	if rowSize != len(row) || bytekey.StateOf(row).Shape() == statebackend.Point {
-		return fmt.Errorf("%.32x is not a row", row)
 	}
 	if members.Upper != nil && bytes.Compare(members.Lower, members.Upper) >= 0 {
 		return nil
 	}
 	b.tableMu.Lock()
 	defer b.tableMu.Unlock()
+	return b.scan(row, members, visit)
+}
+
+// ClearRow deletes every member of a row, a page at a time, and returns how many there were.
+func (b *Backend) ClearRow(row []byte) (deleted int, err error) {
+	if err := b.checkRow(row); err != nil {
+		return 0, err
+	}
+	b.tableMu.Lock()
+	defer b.tableMu.Unlock()
+	s := &b.scratch
+	for s.edge = s.edge[:0]; ; {
+		var first []byte
+		found := false
+		err := b.scan(row, statebackend.Span{Lower: s.edge}, func(name, _ []byte) bool {
+			first, found = name, true
+			return false
+		})
+		if err != nil || !found {
+			return deleted, err
+		}
+		n, rest := b.table.ClearPage(row, first)
+		deleted, b.counts.writes, s.edge = deleted+n, b.counts.writes+uint64(n), append(s.edge[:0], rest...)
+		if b.spend() || b.unchecked {
+			err = b.afterWrites(b.waits)
+		}
+		if err != nil || rest == nil {
+			return deleted, err
+		}
+	}
+}
+
+func (b *Backend) checkRow(row []byte) error {
+	rowSize, err := b.check(row)
+	if err == nil && (rowSize != len(row) || bytekey.StateOf(row).Shape() == statebackend.Point) {
+		err = fmt.Errorf("%.32x is not a row", row)
+	}
+	return err
+}
+
+func (b *Backend) scan(row []byte, members statebackend.Span, visit statebackend.Visitor) error {
 	b.beforeRead()
 	gap, done := b.table.Scan(row, members, visit)
 	if done {

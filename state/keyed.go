@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"iter"
 	"slices"
 
@@ -174,16 +173,10 @@ func (s *keyed[K, V]) Keys() iter.Seq2[K, error] {
 			return
 		}
 		defer s.table.Guard().Leave()
-		var last []byte
 		scanner := s.table.Walk()
 		defer scanner.Close()
 		for scanner.Next() {
-			// Rows are prefix-free, and the members of one come together.
-			if last != nil && bytes.HasPrefix(scanner.Key, last) {
-				continue
-			}
-			key, row, err := s.decodeKey(scanner.Key)
-			last = append(last[:0], row...)
+			key, err := s.decodeKey(scanner.Key)
 			if !yieldOutside(s.table.Guard(), yield, key, s.fail(err)) || err != nil {
 				return
 			}
@@ -192,14 +185,13 @@ func (s *keyed[K, V]) Keys() iter.Seq2[K, error] {
 	}
 }
 
-// decodeKey returns the user's key in a whole key, and the part before its member.
-func (s *keyed[K, V]) decodeKey(whole []byte) (k K, row []byte, err error) {
-	key, namespace, member, ok := layout.ParseKey(whole)
+// decodeKey returns the user's key in a whole key.
+func (s *keyed[K, V]) decodeKey(whole []byte) (k K, err error) {
+	key, namespace, _, ok := layout.ParseKey(whole)
 	if !ok {
-		return k, nil, rawstate.ErrMalformed
+		return k, rawstate.ErrMalformed
 	}
-	k, err = s.keys.decode(key, namespace)
-	return k, whole[:len(whole)-len(member)], err
+	return s.keys.decode(key, namespace)
 }
 
 // isEmpty reports whether the row of key has no live member.

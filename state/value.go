@@ -54,7 +54,7 @@ func (s *single[K, V]) All() iter.Seq2[Entry[K, V], error] {
 		for scanner.Next() {
 			var entry Entry[K, V]
 			var err error
-			if entry.Key, _, err = s.decodeKey(scanner.Key); err == nil {
+			if entry.Key, err = s.decodeKey(scanner.Key); err == nil {
 				entry.Value, err = s.values.decode(scanner.Value)
 			}
 			if !yieldOutside(s.table.Guard(), yield, entry, s.fail(err)) || err != nil {

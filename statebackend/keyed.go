@@ -40,6 +40,9 @@ type Keyed interface {
 	// The visitor gets members as keys.
 	ScanRow(row []byte, members Span, visit Visitor) error
 
+	// ClearRow deletes all the keys of such a row, and returns how many there were.
+	ClearRow(row []byte) (deleted int, err error)
+
 	// Walk starts a pass over every key of a state, in key order.
 	Walk(state StateID) Cursor
 	// ScanSteps counts the entries that scans and walks have passed, tombstones included.

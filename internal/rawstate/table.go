@@ -186,7 +186,17 @@ func (t *Table) Clear(key []byte) error {
 	if t.id.Shape() == statebackend.Point {
 		return t.Delete(key)
 	}
-	return t.Drain(key, statebackend.Span{}, nil)
+	if len(t.scanners) > 0 {
+		return t.Drain(key, statebackend.Span{}, nil) // they must hear of each key
+	}
+	if err := t.Err(); err != nil {
+		return err
+	}
+	deleted, err := t.store.keyed.ClearRow(key)
+	if err != nil || deleted == 0 {
+		return err
+	}
+	return t.store.wrote()
 }
 
 // Prefetch loads Point keys or rows.

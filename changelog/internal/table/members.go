@@ -26,6 +26,32 @@ func (t *Table) writeMember(s *shard, w *queuedWrite) {
 	r.store(i, j, found, m)
 }
 
+// ClearPage deletes the members of the page in which Scan has just found one. It returns
+// how many there were, and the name at which the row goes on, or nil at its end.
+func (t *Table) ClearPage(key, name []byte) (deleted int, rest []byte) {
+	s := t.shardOf(key)
+	r := t.rowAt(s, t.find(s, key))
+	i := r.locate(name)
+	p := r.page(i)
+	t.members, t.key = p.appendTo(t.members[:0], 0, p.length()), append(t.key[:0], key...)
+	kept := t.members[:0]
+	for _, m := range t.members {
+		if m.present() {
+			deleted++
+			s.count(&m, -1)
+			t.key = append(t.key[:len(key)], m.name...)
+			m.cell, _ = t.record(s, m.cell, t.key, nil, true)
+			s.count(&m, +1)
+		}
+		if m.stamp() >= s.applied {
+			kept = append(kept, m)
+		}
+	}
+	rest = r.bound(i + 1)
+	r.rewrite(i, stretch{lower: r.bound(i), complete: true, members: kept})
+	return deleted, rest
+}
+
 // count adds a member to the dirty ones, or takes it from them, if it is one.
 func (s *shard) count(m *member, sign int) {
 	if m.stamp() >= s.frozen {

@@ -10,7 +10,7 @@ const (
 	minPage = 256
 	maxPage = 4 << 10
 	// The pages of a queue are smaller, since its members are too, and are set and deleted anywhere.
-	queuePage = 1 << 10
+	queuePage = 512
 
 	edgeSize = 4
 	wordSize = 8

@@ -189,6 +189,17 @@ func (m *model) step() {
 			m.rising++
 			m.write(binary.BigEndian.AppendUint16(row, uint16(m.rising)), false)
 		}
+	case n < 76:
+		if row := m.anyRow(); len(m.scan(row, statebackend.Span{}, 1)) > 0 {
+			names := m.want.members(row, statebackend.Span{})
+			deleted, rest := m.ClearPage(row, []byte(names[0]))
+			if gone := m.want.members(row, statebackend.Span{Upper: rest}); len(gone) != deleted {
+				m.t.Fatalf("%d members were deleted, of %d", deleted, len(gone))
+			}
+			for _, name := range names[:deleted] {
+				delete(m.want, string(row)+name)
+			}
+		}
 	case n < 81:
 		row := m.anyRow()
 		for _, name := range m.scan(row, statebackend.Span{Lower: m.anyBound(), Reverse: m.IntN(3) == 0}, 1+m.IntN(30)) {
