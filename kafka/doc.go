@@ -5,7 +5,7 @@
 // of the location. Its checkpoints hold the offsets and the emitted records too, so
 // every record changes the state exactly once, and each result of [Partition.Emit] is
 // published exactly once, whichever workers crash or join. The topics' records come
-// in order of time. A [TestDriver] runs a handler without a broker.
+// in order of time. A [Tester] runs a handler without a broker.
 //
 // # Hazards
 //

@@ -93,17 +93,17 @@ func ExampleRunner() {
 	// 2 <nil>
 }
 
-func ExampleTestDriver() {
-	driver, err := kafka.NewTestDriver(context.Background(), kafka.Options{Topics: []string{"words"}}, countWords, time.Now())
+func ExampleTester() {
+	tester, err := kafka.NewTester(context.Background(), kafka.Options{Topics: []string{"words"}}, countWords, time.Now())
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer driver.Close()
-	emitted, err := driver.Send(kgo.KeyStringRecord("stone", ""), kgo.KeyStringRecord("stone", ""))
+	defer tester.Close()
+	emitted, err := tester.Send(kgo.KeyStringRecord("stone", ""), kgo.KeyStringRecord("stone", ""))
 	for _, record := range emitted {
 		fmt.Printf("%s %s\n", record.Key, record.Value)
 	}
-	stones, _, getErr := driver.State().counts.Get("stone")
+	stones, _, getErr := tester.State().counts.Get("stone")
 	fmt.Println(stones, errors.Join(err, getErr))
 	// Output:
 	// stone 1
@@ -120,12 +120,12 @@ func ExamplePartition_Rekey() {
 			return p.Rekey(order.Value, order)
 		},
 	}
-	driver, err := kafka.NewTestDriver(context.Background(), options, byProduct, time.Now())
+	tester, err := kafka.NewTester(context.Background(), options, byProduct, time.Now())
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer driver.Close()
-	emitted, err := driver.Send(kgo.KeyStringRecord("ana", "boots"))
+	defer tester.Close()
+	emitted, err := tester.Send(kgo.KeyStringRecord("ana", "boots"))
 	fmt.Println(emitted[0].Topic, string(emitted[0].Key), err)
 	// Output: by-product boots <nil>
 }

@@ -21,7 +21,7 @@ const logAppendTime = 1
 type counters struct{ futureRecords, passedOver atomic.Uint64 }
 
 // processor runs a handler on one partition's store. It makes no request to Kafka,
-// so a session and a [TestDriver] both feed one. It belongs to the store's owner.
+// so a session and a [Tester] both feed one. It belongs to the store's owner.
 type processor[S any] struct {
 	ctx      context.Context
 	options  *Options

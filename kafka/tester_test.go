@@ -57,19 +57,19 @@ func alarmsHandler() kafka.Handler[alarms] {
 	}
 }
 
-// story is a driver whose clock starts a day after noon.
+// story is a tester whose clock starts a day after noon.
 type story struct {
-	*kafka.TestDriver[alarms]
+	*kafka.Tester[alarms]
 	t *testing.T
 }
 
 func newStory(t *testing.T, options kafka.Options, handler kafka.Handler[alarms]) story {
 	t.Helper()
 	options.Store.Logger = slog.New(slog.DiscardHandler)
-	driver, err := kafka.NewTestDriver(t.Context(), options, handler, noon.Add(24*time.Hour))
+	tester, err := kafka.NewTester(t.Context(), options, handler, noon.Add(24*time.Hour))
 	check(t, err)
-	t.Cleanup(func() { check(t, driver.Close()) })
-	return story{driver, t}
+	t.Cleanup(func() { check(t, tester.Close()) })
+	return story{tester, t}
 }
 
 // step takes a duration to wait for, or else records such as "stream:key:90s", whose time counts from noon.
@@ -160,7 +160,7 @@ func (s story) seen(key string) bool {
 	return seen
 }
 
-func TestProcessingTimersGoByTheDriversClock(t *testing.T) {
+func TestProcessingTimersGoByTheTestersClock(t *testing.T) {
 	s := newStory(t, oneTopic, alarmsHandler())
 	s.step("stream:a:24h:clock", "a")
 	s.step("59s", "")
@@ -212,7 +212,7 @@ func TestTimeThatCannotMoveShowsInHealth(t *testing.T) {
 	}
 }
 
-func TestDriverRefusesWhatTheRunnerWould(t *testing.T) {
+func TestTesterRefusesWhatTheRunnerWould(t *testing.T) {
 	s := newStory(t, oneTopic, alarmsHandler())
 	if _, err := s.Send(&kgo.Record{Topic: "other"}); err == nil {
 		t.Error("a record of another topic was taken")
