@@ -22,9 +22,7 @@ var columns = []struct {
 		return err
 	}},
 	{"tailnum", func(f *Flight, cell string, _ rune) error {
-		if !missing(cell) {
-			f.Tail = strings.ToUpper(cell)
-		}
+		f.Tail = parseTail(cell)
 		return nil
 	}},
 	{"origin", func(f *Flight, cell string, _ rune) (err error) {
@@ -54,6 +52,17 @@ var absent = []string{"", "NA", "N/A", "#N/A", "<NA>", "NaN", "NULL", "None", `\
 
 func missing(cell string) bool {
 	return slices.ContainsFunc(absent, func(word string) bool { return strings.EqualFold(cell, word) })
+}
+
+// parseTail puts a registration in upper case, and leaves any other text as it is.
+func parseTail(cell string) string {
+	if missing(cell) {
+		return ""
+	}
+	if upper := strings.ToUpper(cell); strings.Trim(upper, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-") == "" {
+		return upper
+	}
+	return cell
 }
 
 func parseAirport(cell string) (string, error) {

@@ -33,7 +33,7 @@ type Flight struct {
 	Line int
 	// Time is the scheduled departure, in UTC.
 	Time time.Time
-	// Tail names the aircraft, in upper case, and may be empty.
+	// Tail names the aircraft, and may be empty. A registration is in upper case.
 	Tail string
 	// Origin and Dest are airport codes, in upper case.
 	Origin, Dest string
