@@ -37,9 +37,10 @@ const benchPartitions = 4
 func BenchmarkTopicToTopic(b *testing.B) {
 	for _, c := range []struct{ records, keys, size int }{{1_000_000, 10_000, 100}, {1_000_000, 1_000_000, 100}, {150_000, 10_000, 1000}} {
 		b.Run(fmt.Sprintf("keys=%d/bytes=%d", c.keys, c.size), func(b *testing.B) {
+			// Whichever came first would pay for growing the heap.
+			newBacklog(b, c.records, c.keys, c.size).copyPlainly()
 			var plain, runner time.Duration
 			for b.Loop() {
-				// A cluster of its own for each, since kfake keeps all records in this process's heap.
 				plain += newBacklog(b, c.records, c.keys, c.size).copyPlainly()
 				runner += newBacklog(b, c.records, c.keys, c.size).copyWithRunner()
 			}
