@@ -23,6 +23,8 @@ var (
 	ErrClosed = statebackend.ErrClosed
 	// ErrConcurrentUse means that two goroutines used one store at once. The call changed nothing.
 	ErrConcurrentUse = guard.ErrConcurrentUse
+	// ErrReadOnly means that a state of a follower's [View] was asked to change.
+	ErrReadOnly = errors.New("a follower's state is read-only")
 	// ErrTooLarge means that a key is over 64 KiB, a value over 64 MiB, or a task's operator state over 240 MiB.
 	ErrTooLarge = statebackend.ErrTooLarge
 	// ErrWrongTask means that a key was given to a task that does not own its key group.

@@ -41,12 +41,24 @@ func (j *Job) KeyGroups() int { return j.coordinator.KeyGroups() }
 // OpenTask restores one task in this process, from the latest checkpoint.
 // To open a task for a second time, call Failover first.
 func (j *Job) OpenTask(ctx context.Context, task TaskID) (*Store, error) {
+	return j.openTask(ctx, task, nil)
+}
+
+// Promote is OpenTask for the task that a follower from [FollowTask] follows. See [Follower.Promote].
+func (j *Job) Promote(ctx context.Context, follower *Follower) (*Store, error) {
+	if err := follower.fits(j.env); err != nil {
+		return nil, err
+	}
+	return j.openTask(ctx, follower.task, follower)
+}
+
+func (j *Job) openTask(ctx context.Context, task TaskID, from *Follower) (*Store, error) {
 	assignment, err := j.coordinator.Assign(ctx, task)
 	if err != nil {
 		return nil, err
 	}
 	// A report is refused only once the attempt has ended, which the task is told.
-	store, err := openStore(ctx, j.env, assignment, func(report message.Report) { _ = j.coordinator.Receive(report) })
+	store, err := openStore(ctx, j.env, assignment, func(report message.Report) { _ = j.coordinator.Receive(report) }, from)
 	if err != nil {
 		return nil, err
 	}

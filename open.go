@@ -25,6 +25,10 @@ import (
 // send is to carry each report to [Job.Receive]. Any goroutine may call it, the
 // owner's too, so it should not block for long.
 func OpenTask(ctx context.Context, options Options, assignment Assignment, send func(Report)) (*Store, error) {
+	return openTask(ctx, options, assignment, send, nil)
+}
+
+func openTask(ctx context.Context, options Options, assignment Assignment, send func(Report), from *Follower) (*Store, error) {
 	if send == nil {
 		return nil, errors.New("a task needs a way to send reports")
 	}
@@ -32,18 +36,15 @@ func OpenTask(ctx context.Context, options Options, assignment Assignment, send 
 	if err = cmp.Or(err, sealed.Open(assignment).Validate()); err != nil {
 		return nil, err
 	}
-	return openStore(ctx, env, sealed.Open(assignment), func(report message.Report) { send(sealed.In[Report](report)) })
+	return openStore(ctx, env, sealed.Open(assignment), func(report message.Report) { send(sealed.In[Report](report)) }, from)
 }
 
-func openStore(ctx context.Context, env *environment, a message.Assignment, send func(message.Report)) (*Store, error) {
+// openStore takes over the local copy of a follower, unless from is nil.
+func openStore(ctx context.Context, env *environment, a message.Assignment, send func(message.Report), from *Follower) (*Store, error) {
 	started := time.Now()
-	dir, err := env.openWorkDir(a.Task)
-	if err != nil {
-		return nil, err
-	}
 	s := &Store{
 		keeper: receipts.Keep(&env.receipts),
-		env:    env, send: send, dir: dir,
+		env:    env, send: send,
 		info: Info{
 			Task: a.Task, Parallelism: a.Parallelism, KeyGroups: a.KeyGroups, Groups: a.Groups(), Attempt: a.Attempt,
 			Lineage: a.Lineage, Restored: a.Restored, Finished: a.State.Finished, Unaligned: a.Unaligned,
@@ -53,7 +54,7 @@ func openStore(ctx context.Context, env *environment, a message.Assignment, send
 		inFlight:  map[CheckpointID]*cut{},
 		completed: a.Restored,
 	}
-	if err := s.restore(ctx, a); err != nil {
+	if err := s.restore(ctx, a, from); err != nil {
 		return nil, fmt.Errorf("restore task %s: %w", a.Task, errors.Join(err, s.release()))
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
@@ -62,7 +63,7 @@ func openStore(ctx context.Context, env *environment, a message.Assignment, send
 }
 
 // restore builds the store's layers from the bottom up. After an error, call release.
-func (s *Store) restore(ctx context.Context, a message.Assignment) error {
+func (s *Store) restore(ctx context.Context, a message.Assignment, from *Follower) error {
 	env := s.env
 	location, logger := env.pooled(env.Storage, env.Resources.uploads), env.Logger.With("task", a.Task.String())
 	s.holder = registry.NewHolder(location, a.Attempt, a.State.Objects())
@@ -73,12 +74,17 @@ func (s *Store) restore(ctx context.Context, a message.Assignment) error {
 	if a.State.Spilled != nil {
 		s.holder.Release(*a.State.Spilled)
 	}
-	s.keyed, err = restore.Open(ctx, env.Delegate, s.dir, changelog.Config{
+	config := changelog.Config{
 		Groups: a.Groups(), Parts: state.Parts, Storage: location, Objects: s.holder,
 		Budget: env.Resources.budget, WriteTimeout: env.WriteTimeout, Logger: logger,
 		// Only a write or a cut seals, and there is none before the store is open.
 		OnSeal: func() { s.materializer.Wake() },
-	})
+	}
+	if from != nil {
+		s.keyed, s.dir, err = from.replica.Promote(ctx, a.Lineage, config)
+	} else if s.dir, err = env.openWorkDir(a.Task); err == nil {
+		s.keyed, err = restore.Open(ctx, env.Delegate, s.dir, config)
+	}
 	if err != nil {
 		return err
 	}

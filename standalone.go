@@ -15,11 +15,15 @@ const standaloneOperator = "main"
 // location, or empty if there is none. It takes the location over from any former
 // owner. The store is a job of one task, whose operator is named "main".
 func Open(ctx context.Context, options Options) (*Store, error) {
+	return openStandalone(ctx, options, nil)
+}
+
+func openStandalone(ctx context.Context, options Options, from *Follower) (*Store, error) {
 	job, err := OpenJob(ctx, options, JobOptions{Operators: []Operator{{Name: standaloneOperator, Parallelism: 1, Source: true}}})
 	if err != nil {
 		return nil, err
 	}
-	store, err := job.OpenTask(ctx, TaskID{Operator: standaloneOperator})
+	store, err := job.openTask(ctx, TaskID{Operator: standaloneOperator}, from)
 	if err != nil {
 		return nil, errors.Join(err, job.Close())
 	}

@@ -44,6 +44,8 @@ type Config struct {
 	// Parts is the inherited state, over disjoint ranges within Groups.
 	// It is empty for a fresh store.
 	Parts []ref.Part
+	// Replayed says that the delegate holds the logs of Parts too.
+	Replayed bool
 	// Storage holds the logs of Parts.
 	Storage storage.Storage
 	// Objects stores new segments. If it is nil no log is kept, and Cut fails.

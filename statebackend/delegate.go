@@ -50,7 +50,7 @@ type Fetcher interface {
 }
 
 // Delegate is the ordered store under a changelog. It is not durable by itself.
-// One goroutine calls Apply and Snapshot, while others read.
+// One goroutine calls Apply, Snapshot and View, while others read.
 type Delegate interface {
 	// NewReader returns a reader for one goroutine at a time. Close it before the delegate.
 	NewReader() Reader
@@ -59,6 +59,8 @@ type Delegate interface {
 	// Snapshot captures exactly what has been applied, quickly: slow work is left to
 	// the snapshot's own methods. Close it before the delegate.
 	Snapshot() (Snapshot, error)
+	// View holds what has been applied for readers, at next to no cost.
+	View() (View, error)
 	// Stats may be called from any goroutine.
 	Stats() DelegateStats
 	Close() error
@@ -86,6 +88,14 @@ type Reader interface {
 	Get(key []byte) (value []byte, found bool, err error)
 	// Scan visits the keys in span. Both bounds are required.
 	Scan(span Span, visit Visitor) error
+	Close() error
+}
+
+// View is a delegate as it was at one time. Any goroutine may call it. It may
+// outlive the delegate, and its readers then give ErrClosed.
+type View interface {
+	// NewReader returns a reader that no later Apply affects. Close it before the view.
+	NewReader() Reader
 	Close() error
 }
 

@@ -61,6 +61,12 @@ func (s *Store) restoreCohorts(restored ref.Unkeyed) error {
 		}
 		e.Since = nil
 	}
+	if s.readOnly {
+		for _, t := range tables {
+			t.keepStoredTTL()
+		}
+		return nil
+	}
 	if err := s.restartEndedClocks(tables); err != nil {
 		return err
 	}

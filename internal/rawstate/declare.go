@@ -76,6 +76,11 @@ func (s *Store) declare(want catalog.State) (e *entry, isNew bool, err error) {
 		return nil, false, err
 	}
 	e = s.states[want.Name]
+	if s.readOnly {
+		if want.TTL = (catalog.TTL{}); e != nil {
+			want.TTL = e.TTL
+		}
+	}
 	if e == nil {
 		if err := catalog.Check(append(s.descriptions(), want)); err != nil {
 			return nil, false, err

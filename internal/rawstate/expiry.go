@@ -1,9 +1,11 @@
 package rawstate
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
+	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/ref"
@@ -74,6 +76,14 @@ func (t *Table) followTTL(isEmpty bool) error {
 	return nil
 }
 
+// keepStoredTTL has reads go by the TTL that each cohort's entries are under, and refresh nothing.
+func (t *Table) keepStoredTTL() {
+	t.TTL = catalog.TTL{}
+	for _, e := range t.expiries {
+		t.TTL.Clock = cmp.Or(t.TTL.Clock, e.clock)
+	}
+}
+
 // stopExpiry takes a table away from the sweep.
 func (s *Store) stopExpiry(t *Table) {
 	s.sweeper.tables = slices.DeleteFunc(s.sweeper.tables, func(other *Table) bool { return other == t })
@@ -122,7 +132,7 @@ func (e *expiry) lastUse(header layout.Header, now mark) mark {
 }
 
 func (e *expiry) hasExpired(lastUse, now mark) bool {
-	return lastUse.known && now.after(lastUse) && uint64(now.at-lastUse.at) >= uint64(e.millis)
+	return e.clock != layout.NoClock && lastUse.known && now.after(lastUse) && uint64(now.at-lastUse.at) >= uint64(e.millis)
 }
 
 // applyTTL decides whether a value that was read is live, and removes one that has expired.
@@ -155,6 +165,9 @@ func (t *Table) applyTTL(key, value []byte, read Read) (_ []byte, live bool, err
 }
 
 func (t *Table) expire(key []byte) error {
+	if t.store.readOnly {
+		return nil
+	}
 	t.store.expired.Inc()
 	return t.delete(key)
 }

@@ -164,7 +164,7 @@ func (q *Queue) takeFront(member, _ []byte) bool {
 
 // setAlarm arranges to wake the owner at the first timer, in processing time.
 func (q *Queue) setAlarm() error {
-	if q.Kind != catalog.ProcessingTimers {
+	if q.Kind != catalog.ProcessingTimers || q.store.readOnly {
 		return nil
 	}
 	first, err := q.first(math.MaxInt64)

@@ -31,6 +31,9 @@ type Config struct {
 	// Wake tells the owner's loop that a sweep or a processing-time timer is due.
 	// It must not block, and any goroutine may call it. It may be nil.
 	Wake func()
+	// ReadOnly, if not nil, is the error of every write. Such a store changes nothing in
+	// Keyed. It hides what has expired under the stored TTL, whichever is declared.
+	ReadOnly error
 }
 
 // Stats counts a store's work since it was made.
@@ -77,8 +80,9 @@ type Store struct {
 	broken               atomic.Error
 	output               Output
 
-	guard  guard.Guard
-	frozen atomic.Pointer[error]
+	readOnly bool
+	guard    guard.Guard
+	frozen   atomic.Pointer[error]
 }
 
 // New returns the store of a task, holding what config.Restored describes.
@@ -93,6 +97,9 @@ func New(config Config) (*Store, error) {
 	}
 	if s.wake == nil {
 		s.wake = func() {}
+	}
+	if s.readOnly = config.ReadOnly != nil; s.readOnly {
+		s.Freeze(config.ReadOnly)
 	}
 	states, err := catalog.Decode(config.Restored.Catalog)
 	if err != nil {

@@ -43,13 +43,13 @@ func (s *Store) Table(want catalog.State) (*Table, error) {
 	if e.table == nil {
 		e.table = newTable(e)
 	}
-	if t := e.table; !t.inUse {
+	if t := e.table; !t.inUse && !s.readOnly {
 		if err := t.followTTL(isNew); err != nil {
 			s.fail(err)
 			return nil, s.err
 		}
-		t.inUse = true
 	}
+	e.table.inUse = true
 	return e.table, nil
 }
 

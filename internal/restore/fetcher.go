@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 
 	"go.uber.org/atomic"
 
@@ -18,6 +19,9 @@ type Fetcher struct {
 	Storage storage.Storage
 	// Dir may be nil, and then everything is downloaded.
 	Dir *Dir
+	// Sound, if not nil, has the local tables that need no check, as keys of type ref.Object.
+	// The fetcher adds those that it checks or downloads, and keeps all of them in Dir.
+	Sound *sync.Map
 	// Reused counts the bytes that needed no download.
 	Reused atomic.Int64
 }
@@ -30,7 +34,8 @@ func (f *Fetcher) Open(ctx context.Context, file ref.File) (io.ReadCloser, error
 // Place implements statebackend.Fetcher.
 func (f *Fetcher) Place(ctx context.Context, file ref.File, path string) error {
 	shareable := f.Dir != nil && file.Immutable
-	if shareable && f.Dir.link(file.Object, path) {
+	if shareable && f.Dir.link(file.Object, path, f.isSound(file.Object)) {
+		f.noteSound(file.Object, path)
 		f.Reused.Add(file.Object.Size)
 		return nil
 	}
@@ -43,6 +48,21 @@ func (f *Fetcher) Place(ctx context.Context, file ref.File, path string) error {
 	}
 	if shareable {
 		f.Dir.add(path, file.Object)
+		f.noteSound(file.Object, path)
 	}
 	return nil
+}
+
+func (f *Fetcher) isSound(object ref.Object) (sound bool) {
+	if f.Sound != nil {
+		_, sound = f.Sound.Load(object)
+	}
+	return sound
+}
+
+func (f *Fetcher) noteSound(object ref.Object, path string) {
+	if f.Sound != nil {
+		_ = os.Link(path, f.Dir.tablePath(object)) // Without the link, it is downloaded again.
+		f.Sound.Store(object, nil)
+	}
 }

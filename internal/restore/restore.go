@@ -26,27 +26,14 @@ type Keyed struct {
 // Open restores the bases of config.Parts into a new delegate, and replays their
 // logs. dir may be nil if the provider uses no disk.
 func Open(ctx context.Context, provider statebackend.Provider, dir *Dir, config changelog.Config) (*Keyed, error) {
-	based := slices.DeleteFunc(slices.Clone(config.Parts), func(p ref.Part) bool { return p.Base == nil })
-	// The first base is opened in place and the others are rewritten, so the largest goes first.
-	slices.SortStableFunc(based, func(a, b ref.Part) int { return cmp.Compare(weight(b), weight(a)) })
-
-	keyed := &Keyed{}
 	fetcher := &Fetcher{Storage: config.Storage, Dir: dir}
 	delegate := statebackend.Config{Groups: config.Groups, Budget: config.Budget, Logger: config.Logger}
-	for _, part := range based {
-		if part.Base.Format != provider.Format() {
-			return nil, fmt.Errorf("%w: it was written by the delegate %q, and this one is %q; a canonical savepoint restores on either",
-				ref.ErrIncompatible, part.Base.Format, provider.Format())
-		}
-		delegate.Bases = append(delegate.Bases, statebackend.BaseSource{Groups: part.Groups, Files: part.Base.Files, Fetch: fetcher})
-		keyed.Kept = cmp.Or(keyed.Kept, part.Base)
-	}
 	if dir != nil {
 		delegate.Dir = dir.Delegate()
 	}
-
+	keyed := &Keyed{Kept: Kept(config.Parts)}
 	var err error
-	if keyed.Delegate, err = provider.Open(ctx, delegate); err != nil {
+	if keyed.Delegate, err = OpenBases(ctx, provider, delegate, config.Parts, fetcher); err != nil {
 		return nil, err
 	}
 	config.Delegate = keyed.Delegate
@@ -55,6 +42,43 @@ func Open(ctx context.Context, provider statebackend.Provider, dir *Dir, config 
 	}
 	keyed.ReusedBytes = fetcher.Reused.Load()
 	return keyed, nil
+}
+
+// OpenBases returns a new delegate that holds the bases of parts, and not their logs.
+func OpenBases(ctx context.Context, provider statebackend.Provider, config statebackend.Config, parts []ref.Part, fetcher *Fetcher) (statebackend.Delegate, error) {
+	if err := CheckFormat(provider, parts); err != nil {
+		return nil, err
+	}
+	for _, part := range largestFirst(parts) {
+		config.Bases = append(config.Bases, statebackend.BaseSource{Groups: part.Groups, Files: part.Base.Files, Fetch: fetcher})
+	}
+	return provider.Open(ctx, config)
+}
+
+// CheckFormat refuses the bases of another kind of delegate.
+func CheckFormat(provider statebackend.Provider, parts []ref.Part) error {
+	for _, part := range parts {
+		if part.Base != nil && part.Base.Format != provider.Format() {
+			return fmt.Errorf("%w: it was written by the delegate %q, and this one is %q; a canonical savepoint restores on either",
+				ref.ErrIncompatible, part.Base.Format, provider.Format())
+		}
+	}
+	return nil
+}
+
+// Kept returns the base whose files OpenBases takes over as they are, or nil if there is none.
+func Kept(parts []ref.Part) *ref.Base {
+	if based := largestFirst(parts); len(based) > 0 {
+		return based[0].Base
+	}
+	return nil
+}
+
+// largestFirst returns the parts that have a base. The first is opened in place, and the others are rewritten.
+func largestFirst(parts []ref.Part) []ref.Part {
+	based := slices.DeleteFunc(slices.Clone(parts), func(p ref.Part) bool { return p.Base == nil })
+	slices.SortStableFunc(based, func(a, b ref.Part) int { return cmp.Compare(weight(b), weight(a)) })
+	return based
 }
 
 // Close closes the backend and then the delegate.

@@ -45,9 +45,9 @@ func (d *Dir) KeepOnly(base ref.Base) {
 }
 
 // link puts the local copy of object at path, if there is one and it is intact.
-func (d *Dir) link(object ref.Object, path string) bool {
+func (d *Dir) link(object ref.Object, path string, checked bool) bool {
 	source := d.tablePath(object)
-	if intact(source, object) {
+	if checked || intact(source, object) {
 		return os.Link(source, path) == nil
 	}
 	_ = os.Remove(source)

@@ -33,6 +33,7 @@ type delegate struct {
 	busy      sync.WaitGroup
 	closeOnce sync.Once
 	readers   readerSet
+	views     viewSet
 	checked   checkedTables
 	directory directory
 	stripes   stripes
@@ -98,6 +99,7 @@ func (d *delegate) Close() (err error) {
 		d.life.close()
 		d.busy.Wait()
 		d.readers.closeAll()
+		d.views.closeAll()
 		d.directory.clear()
 		if d.db != nil {
 			err = d.db.Close()

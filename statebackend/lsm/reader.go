@@ -20,6 +20,8 @@ const maxKeptValue = 1 << 20
 // pin the tables of their time, so whoever changes the tables takes them away.
 type reader struct {
 	d *delegate
+	// source is the database, or a view's snapshot of it.
+	source pebble.Reader
 	// stale is set when the iterators must go.
 	stale atomic.Bool
 	// value is a copy, because the iterators may go while it is lent.
@@ -33,8 +35,10 @@ type reader struct {
 	limit         []byte
 }
 
-func (d *delegate) NewReader() statebackend.Reader {
-	r := &reader{d: d}
+func (d *delegate) NewReader() statebackend.Reader { return d.newReader(d.db) }
+
+func (d *delegate) newReader(source pebble.Reader) *reader {
+	r := &reader{d: d, source: source}
 	d.readers.add(r)
 	return r
 }
@@ -61,7 +65,7 @@ func (r *reader) Get(key []byte) (value []byte, found bool, err error) {
 
 func (r *reader) getFromDirectory(key []byte) ([]byte, lookupResult) {
 	runs := r.d.directory.current.Load()
-	if runs == nil {
+	if runs == nil || r.source != r.d.db { // The directory knows only the present.
 		return nil, undecided
 	}
 	if r.blocks == nil {
@@ -78,7 +82,7 @@ func (r *reader) getFromPebble(key []byte) (value []byte, found bool, err error)
 	if r.points == nil {
 		var options pebble.IterOptions
 		r.useFilters, options.UseL6Filters = r.d.pool.filtersThatFit()
-		if r.points, err = r.d.db.NewIter(&options); err != nil {
+		if r.points, err = r.source.NewIter(&options); err != nil {
 			return nil, false, err
 		}
 	}
@@ -114,7 +118,7 @@ func (r *reader) Scan(span statebackend.Span, visit statebackend.Visitor) error 
 		return err
 	}
 	if r.spans == nil {
-		if r.spans, err = r.d.db.NewIter(nil); err != nil {
+		if r.spans, err = r.source.NewIter(nil); err != nil {
 			return r.d.life.fail(err)
 		}
 	}

@@ -126,6 +126,23 @@ func (d *delegate) Snapshot() (statebackend.Snapshot, error) {
 	return newSnapshot(entries, d.groups), nil
 }
 
+func (d *delegate) View() (statebackend.View, error) {
+	entries, err := d.tree()
+	if err != nil {
+		return nil, err
+	}
+	return view{delegate: d, entries: entries}, nil
+}
+
+type view struct {
+	delegate *delegate
+	entries  *tree
+}
+
+func (v view) NewReader() statebackend.Reader { return &reader{delegate: v.delegate, fixed: v.entries} }
+
+func (view) Close() error { return nil }
+
 func (d *delegate) Stats() statebackend.DelegateStats {
 	return statebackend.DelegateStats{ScanSteps: d.scanSteps.Load()}
 }

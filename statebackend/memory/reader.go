@@ -2,6 +2,7 @@ package memory
 
 import (
 	"bytes"
+	"cmp"
 
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/internal/delegatecheck"
@@ -9,14 +10,17 @@ import (
 
 type reader struct {
 	delegate *delegate
-	closed   bool
+	// fixed is the tree of a view, or nil.
+	fixed  *tree
+	closed bool
 }
 
 func (r *reader) tree() (*tree, error) {
 	if r.closed {
 		return nil, statebackend.ErrClosed
 	}
-	return r.delegate.tree()
+	current, err := r.delegate.tree()
+	return cmp.Or(r.fixed, current), err
 }
 
 func (r *reader) Get(key []byte) (value []byte, found bool, err error) {

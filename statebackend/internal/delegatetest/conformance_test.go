@@ -177,6 +177,35 @@ func TestASnapshotHoldsExactlyWhatCameBeforeIt(t *testing.T) {
 	})
 }
 
+func TestAViewHoldsExactlyWhatCameBeforeIt(t *testing.T) {
+	onEach(t, func(t *testing.T, p provider) {
+		s := dt.Open(t, p, config{})
+		// More than the cache holds, since lsm then finds the present value of a key by a short cut.
+		s.Write(dt.Puts(all, 0, 150, 4000, 1)...)
+		view, err := s.View()
+		if err != nil {
+			t.Fatal(err)
+		}
+		before, reader := maps.Clone(s.Model), view.NewReader()
+		s.Write(dt.Deletes(low, 0, 50)...)
+		for seed := range byte(3) {
+			s.Write(dt.Puts(high, 0, 200, 4000, 2+seed)...)
+		}
+		s.Check()
+		before.CheckScan(t, false, func(visit statebackend.Visitor) error { return reader.Scan(dt.SpanOf(all), visit) })
+		for key, want := range before {
+			if got, _, err := reader.Get([]byte(key)); err != nil || string(got) != string(want) {
+				t.Fatalf("key %x has changed in the view (%v)", key, err)
+			}
+		}
+
+		wantError(t, "closing the delegate first", s.Close(), nil)
+		_, _, err = reader.Get(dt.Key(0, 0))
+		wantError(t, "a read after that", err, statebackend.ErrClosed)
+		wantError(t, "closing the view", errors.Join(reader.Close(), view.Close()), nil)
+	})
+}
+
 func TestADeletedKeyStaysDeletedAfterScalingOutAndIn(t *testing.T) {
 	onEach(t, func(t *testing.T, p provider) {
 		whole := dt.Open(t, p, config{})

@@ -1,4 +1,4 @@
-package changelog
+package replay
 
 import (
 	"context"
@@ -17,9 +17,22 @@ const (
 	maxCopiedValue = 1 << 10
 )
 
-// mergeAhead merges segments until ctx ends. A restore has cores to spare, so the merge
+// Apply writes the outcome of segments to a delegate. After an error, that may hold a part of it.
+func Apply(ctx context.Context, delegate statebackend.Delegate, segments [][]segment.Block) error {
+	var mergeErr error
+	batch := statebackend.Batch{Restoring: true, Changes: func(yield func(statebackend.Change) bool) {
+		mergeErr = Merge(ctx, segments, segment.KeyOrder, yield)
+	}}
+	for _, block := range slices.Concat(segments...) {
+		batch.Bytes += len(block.Data)
+	}
+	err := delegate.Apply(batch)
+	return errors.Join(mergeErr, err)
+}
+
+// Merge merges segments until ctx ends. A restore has cores to spare, so the merge
 // runs on a goroutine of its own. Yield is called on the caller's.
-func mergeAhead(ctx context.Context, segments [][]segment.Block, order segment.Order, yield func(statebackend.Change) bool) (err error) {
+func Merge(ctx context.Context, segments [][]segment.Block, order segment.Order, yield func(statebackend.Change) bool) (err error) {
 	filled, free := make(chan *chunk, chunksAhead), make(chan *chunk, chunksAhead)
 	for range chunksAhead - 1 {
 		free <- new(chunk)

@@ -1,0 +1,100 @@
+package replica
+
+import (
+	"slices"
+
+	"github.com/cairn-state/cairn/ref"
+)
+
+// position is some keyed state, named by the objects that make it up.
+type position struct {
+	lineage ref.Lineage
+	groups  ref.Range
+	// parts cover groups. There are none if the state is empty.
+	parts []ref.Part
+}
+
+func (p position) covering() []ref.Part {
+	if len(p.parts) == 0 {
+		return []ref.Part{{Groups: p.groups}}
+	}
+	return p.parts
+}
+
+// leg is a part, of whose log the first so many segments have been applied.
+type leg struct {
+	ref.Part
+	applied int
+}
+
+// route is the way from one position to another, through the log alone.
+type route []leg
+
+// routeTo reports false if the log of to does not go on from where p is. It goes by
+// objects and not by log positions, which a rescale shifts and a rewind uses again.
+func (p position) routeTo(to position) (route, bool) {
+	if p.lineage != to.lineage || p.groups != to.groups {
+		return nil, false
+	}
+	var r route
+	for _, next := range to.covering() {
+		for _, have := range p.covering() {
+			l := leg{Part: next}
+			if l.Groups = next.Groups.Intersect(have.Groups); l.Groups.Len() == 0 {
+				continue
+			}
+			if n := len(have.Log); n > 0 {
+				if l.applied = 1 + slices.Index(next.Log, have.Log[n-1]); l.applied == 0 {
+					return nil, false
+				}
+			} else if !sameBase(have.Base, next.Base) {
+				return nil, false
+			}
+			r = append(r, l)
+		}
+	}
+	return r, true
+}
+
+func sameBase(a, b *ref.Base) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.End == b.End && slices.Equal(a.Files, b.Files)
+}
+
+// split returns the logs that have been applied, and those that have not.
+func (r route) split() (applied, rest []ref.Part) {
+	for _, l := range r {
+		applied = append(applied, ref.Part{Groups: l.Groups, Base: l.Base, Log: l.Log[:l.applied]})
+		rest = append(rest, ref.Part{Groups: l.Groups, Log: l.Log[l.applied:]})
+	}
+	return applied, rest
+}
+
+// pass notes that the next so many segments have been applied.
+func (r route) pass(segments int) {
+	for i := range r {
+		n := min(segments, len(r[i].Log)-r[i].applied)
+		r[i].applied, segments = r[i].applied+n, segments-n
+	}
+}
+
+// withoutLogs returns the position of the bases alone.
+func (p position) withoutLogs() position {
+	p.parts = slices.Clone(p.parts)
+	for i := range p.parts {
+		p.parts[i].Log = nil
+	}
+	return p
+}
+
+// files returns the files of all the bases.
+func (p position) files() (files []ref.File) {
+	for _, part := range p.parts {
+		if part.Base != nil {
+			files = append(files, part.Base.Files...)
+		}
+	}
+	return files
+}
