@@ -11,6 +11,7 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/internal/twophase"
 )
@@ -34,8 +35,10 @@ type driver[R any] struct {
 	failingSince time.Time
 	// absentSince is when asking the writers began to fail, or zero.
 	absentSince time.Time
-	// last stands for the latest commit.
-	last receipts.Receipt
+	// last stands for the latest commit. A receipt covers all before it, so none
+	// is of the round skippedIn, in which Policy.SkipUnconfirmed has dropped output.
+	last      receipts.Receipt
+	skippedIn cairn.CheckpointID
 }
 
 // settle carries on with the current round, or a new one, until its output is committed.
@@ -64,7 +67,10 @@ func (d *driver[R]) settle(ctx context.Context) error {
 			return err
 		}
 		d.machine.Done(next.Instant)
-		d.failingSince, d.last = time.Time{}, d.receiptFor(next)
+		d.failingSince = time.Time{}
+		if d.machine.Round != d.skippedIn {
+			d.last = d.receiptFor(next)
+		}
 		commits++
 	}
 	d.failingSince = time.Time{}
@@ -187,6 +193,7 @@ func (d *driver[R]) commit(ctx context.Context, next twophase.Commit) error {
 		return backoff.Permanent(fmt.Errorf("%w; set Policy.SkipUnconfirmed to go on without it", err))
 	}
 	d.logger.Warn("restored output is skipped", "results", len(commit.Results), "error", err)
+	d.skippedIn = d.machine.Round
 	return nil
 }
 

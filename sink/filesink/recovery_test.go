@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -150,4 +151,79 @@ func TestACommitListsOnlyItsOwnFolderAndLeavesNothingThere(t *testing.T) {
 			t.Error("the hook saw no listing")
 		}
 	})
+}
+
+func TestAJobThatWentOnFromADrainedSavepointNeedsItNoMore(t *testing.T) {
+	first, second := newOutput(t, storage.NewMemory()), newOutput(t, storage.NewMemory())
+	store, files, err := first.attach(sinktest.Options())
+	must(t, err)
+	fmt.Fprintln(files, "old")
+	options, err := endings["stopped, and started at another location"](t, store, cairn.Options{})
+	must(t, err)
+	for range 2 {
+		store, _, err = second.attach(options)
+		must(t, err)
+		must(t, store.Close()) // before any checkpoint of its own
+		options.Start = cairn.Start{}
+	}
+}
+
+func TestSkippedOutputDoesNotCountAsDrained(t *testing.T) {
+	right, wrong, options := newOutput(t, storage.NewMemory()), newOutput(t, storage.NewMemory()), sinktest.Options()
+	options.Checkpoints.Retain = 5
+	job := sinktest.Start(t, options, right, 1)
+	job.Commit()
+	job.Hold(0)
+	job.Write(0, "pending")
+	withOutput := job.Checkpoint().ID()
+	job.Crash()
+
+	wrong.config.Policy.SkipUnconfirmed = true
+	job = sinktest.Start(t, options, wrong, 1)
+	job.Commit()
+	job.Crash()
+
+	options.Start.Checkpoint = &withOutput
+	sinktest.Start(t, options, right, 1).Commit()
+	sinktest.Expect(t, right, "pending")
+}
+
+func TestAFormerOwnerLeavesItsSuccessorsReceipt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out, options := newOutput(t, storage.NewMemory()), sinktest.Options()
+		former, late, err := out.attach(options)
+		must(t, err)
+		fmt.Fprintln(late, "former")
+		last, err := former.Checkpoint(t.Context())
+		must(t, err)
+		synctest.Wait()
+
+		store, files, err := out.attach(options)
+		must(t, err)
+		fmt.Fprintln(files, "successor")
+		must(t, store.Finish(t.Context()))
+		must(t, late.Drain(t.Context(), last))
+
+		_, _, err = newOutput(t, storage.NewMemory()).attach(options)
+		must(t, err)
+	})
+}
+
+func TestAStoreMayBeClosedWhileItsOwnerWrites(t *testing.T) {
+	for range 50 {
+		store, files, err := newOutput(t, storage.NewMemory()).attach(sinktest.Options())
+		must(t, err)
+		var closer sync.WaitGroup
+		for rows, large := 0, strings.Repeat("x", 200<<10); err == nil; rows++ {
+			if _, err = fmt.Fprintln(files, rows); rows == 1 {
+				closer.Go(func() { must(t, store.Close()) })
+			}
+			if err == nil {
+				_, err = fmt.Fprintln(files, large)
+			}
+		}
+		if closer.Wait(); !errors.Is(err, cairn.ErrClosed) {
+			t.Fatal(err)
+		}
+	}
 }

@@ -30,7 +30,8 @@ type Writer struct {
 
 	// uploading is held by the one cut that is uploading.
 	uploading *semaphore.Weighted
-	mu        sync.Mutex
+	// mu also keeps Write apart from close, since any goroutine may close the store.
+	mu sync.Mutex
 	// waiting has the files that have been cut but not yet stored, oldest first.
 	waiting []*upload
 }
@@ -61,6 +62,8 @@ func attachWriter(store *cairn.Store, config Config, attach func(sink.Config[fil
 // buffered; a further buffer in front of it must be flushed before each cut.
 // After a failed write, every checkpoint fails until the store is opened again.
 func (w *Writer) Write(p []byte) (n int, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if err := errors.Join(w.broken, w.results.Refusal()); err != nil || len(p) == 0 {
 		return 0, err
 	}
@@ -144,6 +147,8 @@ func (w *Writer) stage(ctx context.Context, u *upload) error {
 }
 
 func (w *Writer) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if w.current != nil {
 		w.current.discard()
 	}

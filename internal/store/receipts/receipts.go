@@ -8,6 +8,7 @@ package receipts
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"go.uber.org/atomic"
 
@@ -29,6 +30,12 @@ func (r Receipt) dir() string { return prefix + r.Sink + "/" }
 
 func (r Receipt) name() string { return r.dir() + r.Commit }
 
+// precedes reports whether a name is that of a later receipt in r's lineage, with which a commit's ID begins.
+func (r Receipt) precedes(name string) bool {
+	lineage, _, _ := strings.Cut(r.Commit, "-")
+	return strings.HasPrefix(name, r.dir()+lineage) && r.name() < name
+}
+
 // Book is where a job's receipts are. Any goroutine may call it.
 type Book struct {
 	// Location is the job's. Origin is the savepoint that it was asked to start from, or nil.
@@ -47,11 +54,15 @@ func (b *Book) Stopping(cut ref.CheckpointID, destination storage.Storage) {
 	b.stop.Store(&stop{cut, destination})
 }
 
-// Has reports whether the receipt was written.
+// Has reports whether the receipt was written. One that is only in the savepoint is copied, so that the savepoint may go.
 func (b *Book) Has(ctx context.Context, r Receipt) (bool, error) {
 	found, err := objects.Exists(ctx, b.Location, r.name())
-	if !found && err == nil && b.Origin != nil {
-		found, _ = objects.Exists(ctx, b.Origin, r.name()) // The savepoint is the user's, and may be anywhere by now.
+	if found || err != nil || b.Origin == nil {
+		return found, err
+	}
+	// The savepoint is the user's, and may be anywhere by now.
+	if found, _ = objects.Exists(ctx, b.Origin, r.name()); found {
+		err = create(ctx, b.Location, r)
 	}
 	return found, err
 }
@@ -79,7 +90,8 @@ func (b *Book) Write(ctx context.Context, r, previous Receipt, cut ref.Checkpoin
 	}
 	entries, err := b.Location.List(ctx, r.dir())
 	for _, entry := range entries {
-		if entry.Name != r.name() && err == nil {
+		// A later one is a successor's.
+		if entry.Name != r.name() && !r.precedes(entry.Name) && err == nil {
 			err = b.Location.Delete(ctx, entry.Name)
 		}
 	}
