@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/atomic"
 
+	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/kafka"
@@ -203,5 +204,20 @@ func TestSinkOnEachPartitionCommitsExactlyOnceAcrossACrashAndARebalance(t *testi
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
 		t.Errorf("the committed output is %q", got)
+	}
+}
+
+func TestEmitAfterTheLastCheckpointIsRefused(t *testing.T) {
+	r := newRig(t, 1, 1)
+	output := r.echo()
+	var late error
+	r.handler.Close = func(_ context.Context, s *tally) error {
+		late = s.Emit(&kgo.Record{Topic: output})
+		return nil
+	}
+	r.produce(1)
+	r.runOnce()
+	if r.wantEchoed(output, 1); !errors.Is(late, cairn.ErrStopped) {
+		t.Errorf("Emit = %v, for a record that is never published", late)
 	}
 }

@@ -57,7 +57,11 @@ func (p *Partition) Emit(record *kgo.Record) error {
 	if size, limit := publish.Size(record), p.maxSize(record.Topic); size > limit {
 		return newResultError(record, p.cause, fmt.Errorf("it takes %d bytes, and the limit is %d: %w", size, limit, kerr.MessageTooLarge))
 	}
-	rawstate.Of(p.store).NoteChange()
+	raw := rawstate.Of(p.store)
+	if err := raw.Frozen(); err != nil {
+		return err
+	}
+	raw.NoteChange()
 	if p.announcer.mustPrecede(record) {
 		if err := p.announcer.announce(p.sendTimed); err != nil {
 			return err
