@@ -10,7 +10,7 @@ import (
 
 const (
 	// MaxOperatorBytes limits a task's operator state and the output in its sinks,
-	// which a checkpoint stores as one record. The rest of that is for names and framing.
+	// which an assignment carries as one record. The rest of that is for names and framing.
 	MaxOperatorBytes = wire.MaxSize - 16<<20
 	// elementOverhead is the most that an element's length takes in the record.
 	elementOverhead = 5

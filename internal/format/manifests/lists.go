@@ -19,7 +19,8 @@ import (
 // which every head record repeats for as long as the checkpoint is retained.
 const maxInlineLists = 32 << 10
 
-var listsFormat = wire.Format[[]ref.List]{Magic: "CAIRNOPS", Version: 2}
+// listsFormat has no limit, since a scale-in may give one task the state of any number.
+var listsFormat = wire.Format[[]ref.List]{Magic: "CAIRNOPS", Version: 2, Unlimited: true}
 
 // Spill returns the state with large operator state moved into an object of its own.
 func (t TaskState) Spill(ctx context.Context, put func(context.Context, io.ReaderAt, int64) (ref.Object, error)) (TaskState, error) {
@@ -50,9 +51,6 @@ func (t TaskState) Spill(ctx context.Context, put func(context.Context, io.Reade
 func (t TaskState) Unspill(ctx context.Context, store storage.Storage) (TaskState, error) {
 	if t.Spilled == nil {
 		return t, nil
-	}
-	if t.Spilled.Size > wire.MaxSize {
-		return TaskState{}, &ref.DamageError{Object: t.Spilled.Name, Err: fmt.Errorf("its stated size is over %d bytes", wire.MaxSize)}
 	}
 	record, err := objects.ReadAll(ctx, store, *t.Spilled)
 	if err != nil {

@@ -38,6 +38,8 @@ type Format[T any] struct {
 	// Magic is eight bytes long.
 	Magic   string
 	Version uint16
+	// Unlimited lifts MaxSize, for a record that is read by a reference with its size.
+	Unlimited bool
 }
 
 // bodies has buffers to encode into, so that a large record is allocated once, at its size.
@@ -55,7 +57,7 @@ func (f Format[T]) Append(dst []byte, value *T) ([]byte, error) {
 	if err := encoder.MarshalToBuffer(value, body); err != nil {
 		return nil, err
 	}
-	if size := body.Len() + checksumSize; size > MaxSize {
+	if size := body.Len() + checksumSize; size > MaxSize && !f.Unlimited {
 		return nil, fmt.Errorf("a %s record of %d bytes is over the limit of %d", f.Magic, size, MaxSize)
 	}
 	body.Write(binary.BigEndian.AppendUint64(body.AvailableBuffer(), xxh3.Hash(body.Bytes())))

@@ -186,6 +186,31 @@ func TestOperatorStatePastTheLimitIsRefused(t *testing.T) {
 	ok(t, errors.Join(rules.Clear(), rules.Put(0, large)))
 }
 
+func TestAScaleInMayMergeOperatorStatePastTheLimit(t *testing.T) {
+	s, large := newSite(t), make([]byte, 13<<20)
+	run := func(parallelism int, each func(*state.OperatorList[[]byte])) {
+		job := s.openJob(shape(parallelism))
+		defer job.Close()
+		stores := make([]*cairn.Store, parallelism)
+		for i := range stores {
+			stores[i] = must(job.OpenTask(t.Context(), opTask(i)))
+			defer stores[i].Close()
+			each(must(state.NewSplitList(stores[i], "list", codec.Bytes)))
+		}
+		pending := must(job.Checkpoint())
+		for _, store := range stores {
+			ok(t, errOf(store.RunDue()))
+		}
+		completed(t, pending)
+	}
+	run(2, func(list *state.OperatorList[[]byte]) { ok(t, list.Set(slices.Repeat([][]byte{large}, 10))) })
+	run(1, func(list *state.OperatorList[[]byte]) { is(t, list.Append(nil), cairn.ErrTooLarge) })
+	run(1, func(list *state.OperatorList[[]byte]) {
+		equal(t, "elements", len(must(list.Get())), 20)
+		ok(t, list.Set(nil))
+	})
+}
+
 func TestEveryCallIsRefusedWhileAnotherGoroutineIsInOne(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		store, resume := s.open(), make(chan struct{})
