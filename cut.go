@@ -23,6 +23,7 @@ type cut struct {
 	keyed    *changelog.Cut
 	// state lacks its parts.
 	state manifests.TaskState
+	spill *spill
 	waits []func(context.Context) error
 
 	// saving is the copy for a savepoint, and putSaved stores a further file of it.
@@ -143,6 +144,7 @@ func (s *Store) capture(trigger Trigger, final bool) (c *cut, err error) {
 	if c.state.Unkeyed, err = s.states.Snapshot(); err != nil {
 		return nil, err
 	}
+	c.spill = s.spills.at(s.holder, c.state.Unkeyed.Lists)
 	c.holdings = s.holder.Holdings()
 	if c.keyed, err = s.keyed.Backend.Cut(); err != nil {
 		return nil, err

@@ -24,10 +24,7 @@ func (s *Store) acknowledge(ctx context.Context, trigger Trigger, c *cut) {
 		report.Saved, err = c.save(ctx)
 	}
 	if err == nil && trigger.IsCheckpoint() {
-		// Later cuts write their own operator state, so this one's is released at once.
-		if report.State, err = s.store(ctx, c); err == nil && report.State.Spilled != nil {
-			s.holder.Release(*report.State.Spilled)
-		}
+		report.State, err = s.store(ctx, c)
 	}
 	if err == nil {
 		err = c.awaitHooks(ctx)
@@ -47,14 +44,11 @@ func (s *Store) acknowledge(ctx context.Context, trigger Trigger, c *cut) {
 // store waits until the cut's share of a checkpoint is in storage.
 func (s *Store) store(ctx context.Context, c *cut) (*manifests.TaskState, error) {
 	// The segments are on their way already, so this upload runs beside theirs.
-	state, err := c.state.Spill(ctx, s.holder.Put)
+	state, err := s.spills.store(ctx, s.holder, c.spill, c.state)
 	if err != nil {
 		return nil, err
 	}
 	if state.Parts, err = c.keyed.Wait(ctx); err != nil {
-		if state.Spilled != nil {
-			s.holder.Release(*state.Spilled)
-		}
 		return nil, err
 	}
 	return &state, nil

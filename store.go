@@ -46,6 +46,7 @@ type Store struct {
 	keyed        *restore.Keyed
 	materializer *materializer.Materializer
 	holder       *registry.Holder
+	spills       spills
 	// dir is nil if the delegate uses no disk.
 	dir *restore.Dir
 

@@ -21,6 +21,7 @@ type Operator struct {
 // Policy says when to checkpoint, and when to give up. The zero value gives the defaults.
 type Policy struct {
 	// Every is the time between periodic checkpoints. By default there are none.
+	// While nothing changes, few of them are stored; see Result.Unchanged.
 	Every time.Duration
 	// MinPause is the least time from the end of one checkpoint to the start of a
 	// periodic one. Setting it means one at a time. The default is none.

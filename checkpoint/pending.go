@@ -21,6 +21,9 @@ type Result struct {
 	Savepoint string
 	// Stopped marks a savepoint that also completed the job's last checkpoint.
 	Stopped bool
+	// Unchanged marks a periodic cut that stored nothing, since the latest checkpoint
+	// has the same state. ID is that checkpoint's. Hooks do not hear of it.
+	Unchanged bool
 }
 
 // Pending is a checkpoint or savepoint on its way. Any goroutine may call it.

@@ -6,6 +6,8 @@ import "time"
 type Stats struct {
 	// Completed counts checkpoints, those of stops included, and Savepoints counts savepoints.
 	Completed, Savepoints uint64
+	// Unchanged counts those of Completed that had nothing to store.
+	Unchanged uint64
 	// Duration is the sum of the completed checkpoints' durations.
 	Duration time.Duration
 	// Opened is when the counting began.

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 	"sync"
+	"time"
 
 	"go.uber.org/atomic"
 
@@ -24,6 +26,8 @@ type Collector struct {
 	also func(ctx context.Context, sweep bool) error
 	// sweepWanted is set until a sweep has succeeded.
 	sweepWanted atomic.Bool
+	// quietTicks counts the minutes since there was garbage, or a sweep was asked for.
+	quietTicks atomic.Uint64
 	// batchLimit, unless 0, bounds the names in one delete. Without it, a backlog
 	// that takes longer than a request may would be begun again for ever.
 	batchLimit atomic.Int64
@@ -44,13 +48,21 @@ func NewCollector(store storage.Storage, registry *Registry, lock sync.Locker) *
 func (c *Collector) Also(do func(ctx context.Context, sweep bool) error) { c.also = do }
 
 // Run collects until ctx ends: at once, whenever it is woken, and each minute,
-// since a former owner may upload late. Failures are retried with back-off.
+// since a former owner may upload late. While there is no garbage those sweeps
+// thin out, down to one an hour. Failures are retried with back-off.
 func (c *Collector) Run(ctx context.Context) {
 	var purging sync.WaitGroup
 	defer purging.Wait()
 	purging.Go(func() { c.purging.repeat(ctx, func() {}) })
 	c.sweepWanted.Store(true)
-	c.collecting.repeat(ctx, func() { c.sweepWanted.Store(true) })
+	c.collecting.repeat(ctx, c.tick)
+}
+
+func (c *Collector) tick() {
+	const ticksPerHour = uint64(time.Hour / sweepEvery)
+	if quiet := c.quietTicks.Inc(); quiet < ticksPerHour && bits.OnesCount64(quiet) == 1 || quiet%ticksPerHour == 0 {
+		c.sweepWanted.Store(true)
+	}
 }
 
 // Wake tells Run that there may be new garbage. It never blocks.
@@ -58,6 +70,7 @@ func (c *Collector) Wake() { c.collecting.wake.Raise() }
 
 // RequestSweep makes Run sweep soon. It never blocks.
 func (c *Collector) RequestSweep() {
+	c.quietTicks.Store(0)
 	c.sweepWanted.Store(true)
 	c.collecting.wake.Raise()
 	c.purging.wake.Raise()
@@ -110,6 +123,9 @@ func (c *Collector) deleteGarbage(ctx context.Context) error {
 	c.lock.Lock()
 	garbage := c.registry.Garbage()
 	c.lock.Unlock()
+	if len(garbage) > 0 {
+		c.quietTicks.Store(0)
+	}
 	var failure error
 	for batch := range slices.Chunk(garbage, cmp.Or(int(c.batchLimit.Load()), max(1, len(garbage)))) {
 		err := c.store.Delete(ctx, batch...)

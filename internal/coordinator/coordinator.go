@@ -34,8 +34,10 @@ const closeTimeout = 3 * time.Second
 // Coordinator owns a location and takes the checkpoints of one job. It keeps
 // nothing that a successor needs: Open resumes from storage alone. Any goroutine may call it.
 type Coordinator struct {
-	config         Config
-	collector      *registry.Collector
+	config    Config
+	collector *registry.Collector
+	// collecting is the context of the background work that Close need not wait for.
+	collecting     context.Context
 	stopCollecting context.CancelFunc
 	// writes is the context of all writes and of the last sweep. It ends soon after Close begins.
 	writes     context.Context
@@ -96,9 +98,8 @@ func Open(ctx context.Context, config Config) (*Coordinator, error) {
 	c.collector = registry.NewCollector(config.Storage, m.registry, &c.mu)
 	c.collector.Also(c.tidy)
 	c.writes, c.stopWrites = context.WithCancel(context.Background())
-	var collecting context.Context
-	collecting, c.stopCollecting = context.WithCancel(context.Background())
-	c.background.Go(func() { c.collector.Run(collecting) })
+	c.collecting, c.stopCollecting = context.WithCancel(context.Background())
+	c.background.Go(func() { c.collector.Run(c.collecting) })
 	c.step(func(*machine, time.Time) {}) // sets the timer
 	return c, nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/sealed"
+	"github.com/cairn-state/cairn/internal/store/chain"
 	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -31,6 +32,9 @@ func (c *Coordinator) step(event func(m *machine, now time.Time)) {
 	for _, ended := range out.results {
 		c.publish(ended)
 	}
+	if out.check != nil {
+		c.background.Go(func() { c.check(*out.check) })
+	}
 	if out.head != nil {
 		c.background.Go(func() { c.writeHead(out.head) })
 	}
@@ -42,7 +46,7 @@ func (c *Coordinator) step(event func(m *machine, now time.Time)) {
 	}
 	if out.sweep {
 		c.collector.RequestSweep()
-	} else if len(out.results) > 0 {
+	} else if out.garbage || len(out.results) > 0 {
 		c.collector.Wake()
 	}
 	if errors.Is(m.err, checkpoint.ErrFenced) {
@@ -104,6 +108,9 @@ func (c *Coordinator) recordSuccess(result checkpoint.Result) {
 	if result.Savepoint != "" {
 		c.stats.Savepoints++
 	}
+	if result.Unchanged {
+		c.stats.Unchanged++
+	}
 	if result.Savepoint == "" || result.Stopped {
 		c.stats.Completed++
 		c.stats.Duration += result.Duration
@@ -136,6 +143,11 @@ func (c *Coordinator) writeHead(head *heads.Head) {
 		close(c.written)
 		c.written, c.writeErr = make(chan struct{}), result.Err
 	})
+}
+
+func (c *Coordinator) check(link chain.Link) {
+	newest, _ := heads.Chain(c.config.Storage).IsNewest(c.collecting, link) // the commit that follows reports a failure
+	c.step(func(m *machine, _ time.Time) { m.checked(newest) })
 }
 
 func (c *Coordinator) tidy(ctx context.Context, sweep bool) (err error) {

@@ -19,7 +19,8 @@ import (
 // machine is the coordinator without I/O, goroutines or a clock. Its methods
 // take events, and leave what has to be done in out. This file has its tasks;
 // machine_cuts.go begins and expires cuts, machine_reports.go follows one to its
-// last acknowledgement, and machine_commit.go from there to its end.
+// last acknowledgement, and machine_commit.go from there to its end, unless
+// machine_idle.go finds that nothing has changed.
 type machine struct {
 	policy    checkpoint.Policy
 	operators []checkpoint.Operator
@@ -48,6 +49,7 @@ type machine struct {
 	lastStart, lastEnded time.Time
 	// failures is the counted failures since the last success.
 	failures outage.Streak
+	idle     idleness
 	stopped  bool
 	// err is why the job has ended, if it has.
 	err error
@@ -59,6 +61,10 @@ type machine struct {
 type effects struct {
 	commands []addressed
 	results  []outcome
+	// garbage says that there may be some, though no cut has a result.
+	garbage bool
+	// check asks whether a record is still the newest, for checked.
+	check *chain.Link
 	// head is to be committed, and then passed to headWritten.
 	head *heads.Head
 	// savepoint is to be completed at its destination, and then passed to savepointWritten.

@@ -15,10 +15,11 @@ import (
 )
 
 // commitNext starts the commit of the newest checkpoint that is ready. Its success subsumes the others.
-func (m *machine) commitNext() {
+func (m *machine) commitNext(now time.Time) {
 	if m.writing != nil || m.err != nil {
 		return
 	}
+	m.endUnchanged(now)
 	for _, c := range slices.Backward(m.cuts) {
 		if c.phase == ready {
 			c.phase = committing
@@ -73,7 +74,7 @@ func (m *machine) headWritten(result heads.Result, now time.Time) {
 			m.fail(c, &checkpoint.Failure{Reason: checkpoint.CommitFailed, Err: result.Err}, now)
 		}
 	}
-	m.commitNext()
+	m.commitNext(now)
 }
 
 // committed lets go of all that the new head does not name. Records in doubt
@@ -101,6 +102,7 @@ func (m *machine) complete(c *cut, now time.Time) {
 			m.fail(older, &checkpoint.Failure{Reason: checkpoint.Subsumed}, now)
 		}
 	}
+	m.idle.completed(c)
 	m.broadcast(message.Command{Completed: new(c.trigger.ID)})
 }
 
@@ -120,7 +122,7 @@ func (m *machine) savepointWritten(id ref.CheckpointID, size int64, handedOver b
 		m.fail(c, c.doomed, now)
 	default:
 		c.phase = ready
-		m.commitNext()
+		m.commitNext(now)
 	}
 }
 
@@ -144,7 +146,7 @@ func (m *machine) abortAll(reason checkpoint.Reason, cause error, now time.Time)
 // fail is the one way for a cut to fail, so that each is counted at most once and none is missed.
 func (m *machine) fail(c *cut, failure *checkpoint.Failure, now time.Time) {
 	id := c.trigger.ID
-	failure.ID = id
+	failure.ID, m.idle.calm = id, false
 	if !slices.Contains(m.doubts, id) {
 		m.registry.Drop(id)
 	}

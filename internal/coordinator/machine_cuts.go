@@ -30,11 +30,15 @@ type cut struct {
 	trigger message.Trigger
 	started time.Time
 	phase   cutPhase
+	// periodic says that nobody has asked for the cut, or waits for it.
+	periodic bool
 	// shares has each task's acknowledgement, by slot.
 	shares  []*share
 	missing int
 	// manifest is the checkpoint, once all shares are in.
 	manifest *manifests.Manifest
+	// difference is from the latest checkpoint, once they have been compared.
+	difference manifests.Difference
 	// doomed is an abort that came while a stop was saving, and applies afterwards.
 	doomed *checkpoint.Failure
 }
@@ -55,8 +59,12 @@ func (m *machine) trigger(target *message.SavepointTarget, timeout time.Duration
 	case target != nil && slices.ContainsFunc(m.cuts, func(c *cut) bool { return c.trigger.Savepoint != nil }):
 		return message.Trigger{}, fmt.Errorf("%w: one savepoint runs at a time", checkpoint.ErrBusy)
 	}
+	return m.begin(target, timeout, false, now), nil
+}
+
+func (m *machine) begin(target *message.SavepointTarget, timeout time.Duration, periodic bool, now time.Time) message.Trigger {
 	trigger := message.Trigger{ID: m.nextID, Epoch: m.head.Epoch, Completed: m.completed(), Timeout: cmp.Or(timeout, m.policy.Timeout), Savepoint: target}
-	c := &cut{trigger: trigger, started: now, shares: make([]*share, len(m.tasks)), missing: len(m.tasks)}
+	c := &cut{trigger: trigger, started: now, periodic: periodic, shares: make([]*share, len(m.tasks)), missing: len(m.tasks)}
 	m.nextID++
 	m.cuts = append(m.cuts, c)
 	if target == nil {
@@ -64,7 +72,7 @@ func (m *machine) trigger(target *message.SavepointTarget, timeout time.Duration
 	}
 	if i := slices.IndexFunc(m.tasks, func(t task) bool { return t.status != running && t.status != finished }); i >= 0 {
 		m.fail(c, &checkpoint.Failure{Reason: checkpoint.NotRunning, Task: new(m.tasks[i].id)}, now)
-		return trigger, nil
+		return trigger
 	}
 	// A savepoint names only what finished tasks hold for good, so no release has to wait for it.
 	if trigger.IsCheckpoint() {
@@ -80,7 +88,7 @@ func (m *machine) trigger(target *message.SavepointTarget, timeout time.Duration
 			m.send(slot, message.Command{Trigger: &trigger})
 		}
 	}
-	return trigger, nil
+	return trigger
 }
 
 func (m *machine) stopping() bool {
@@ -96,7 +104,7 @@ func (m *machine) tick(now time.Time) {
 		}
 	}
 	if due, ok := m.periodicDue(); ok && !now.Before(due) {
-		_, _ = m.trigger(nil, 0, now) // periodicDue has ruled out each refusal
+		m.begin(nil, 0, true, now)
 	}
 }
 

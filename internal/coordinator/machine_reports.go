@@ -100,7 +100,7 @@ func (m *machine) accept(c *cut, slot int, s share, now time.Time) {
 		m.abort(c, failure, now)
 		return
 	}
-	m.commitNext()
+	m.commitNext(now)
 }
 
 // collected moves a cut on once every share is in.

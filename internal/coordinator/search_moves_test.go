@@ -37,6 +37,7 @@ const (
 // A bound says how often each of the other actions may happen. These may come at any time.
 const (
 	takeCheckpoint action = "a checkpoint is triggered"
+	takePeriodic   action = "a periodic checkpoint is triggered, and no record has come"
 	takeSavepoint  action = "a savepoint is triggered"
 	takeStop       action = "a stop is triggered"
 	materialize    action = "a materialization falls due"
@@ -48,6 +49,9 @@ const (
 	crash          action = "the job crashes and is opened again"
 	openRival      action = "a second owner opens the location"
 )
+
+// spareCommit is what a bound with periodic checkpoints must see.
+const spareCommit action = "a cut ends unchanged"
 
 // These take the place of a routine action.
 const (
@@ -206,7 +210,7 @@ func (w *world) moves() []move {
 		if o.size() == 0 {
 			continue
 		}
-		offer(i, 0, 0, takeCheckpoint, takeSavepoint, takeStop, sweep)
+		offer(i, 0, 0, takeCheckpoint, takePeriodic, takeSavepoint, takeStop, sweep)
 		for j, c := range o.machine.Read().cuts {
 			if c.phase == collecting {
 				offer(i, 0, j, expireCut)

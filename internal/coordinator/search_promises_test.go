@@ -111,6 +111,7 @@ func (w *world) checkResults(o *owner, m *machine, results []outcome) {
 	for _, ended := range results {
 		switch id := ended.result.ID; {
 		case ended.result.Savepoint != "" && !ended.result.Stopped:
+		case ended.result.Unchanged && id == m.head.Latest().ID:
 		case ended.err == nil:
 			if o.published != id {
 				w.violate("checkpoint %d is reported as complete, though it was never in the newest head record", id)
@@ -122,6 +123,23 @@ func (w *world) checkResults(o *owner, m *machine, results []outcome) {
 	}
 	if m.failures.Count != o.failures || o.failures >= m.policy.FailureLimit && m.err == nil {
 		w.violate("%d checkpoints in a row have failed; the coordinator counts %d, and its error is %v", o.failures, m.failures.Count, m.err)
+	}
+}
+
+// checkUnchanged checks the cuts that have ended without a result of their own: a restore must give their state.
+func (w *world) checkUnchanged(m *machine, before []*cut, results []outcome) {
+	for _, c := range before {
+		if slices.Contains(m.cuts, c) || slices.ContainsFunc(results, func(o outcome) bool { return o.result.ID == c.trigger.ID }) {
+			continue
+		}
+		if w.taken[spareCommit] = true; !c.periodic || len(m.doubts) > 0 {
+			w.violate("cut %d ends unchanged, though it was asked for, or a record is in doubt", c.trigger.ID)
+		}
+		for slot, share := range c.shares {
+			if part, stored := share.state.Parts[0], restoredPart(&m.head, slot); !slices.Equal(slices.Collect(part.Objects()), slices.Collect(stored.Objects())) {
+				w.violate("cut %d ends unchanged, though task %d has %+v and the checkpoint %+v", c.trigger.ID, slot, part, stored)
+			}
+		}
 	}
 }
 

@@ -58,11 +58,13 @@ func (w *world) restoreSink(t *worker, a message.Assignment) {
 }
 
 // cutSink emits the result of the latest record, and returns the writer's state as the split list that package sink keeps.
-func (w *world) cutSink(t *worker) ref.Unkeyed {
+func (w *world) cutSink(t *worker, idle bool) ref.Unkeyed {
 	if !w.bound.output {
 		return ref.Unkeyed{}
 	}
-	t.writer.Add([]byte{byte(t.id.Index), byte(t.part.End())})
+	if !idle {
+		t.writer.Add([]byte{byte(t.id.Index), byte(t.part.End())})
+	}
 	held := t.writer.Cut(t.nextCut)
 	pieces := []twophase.Held{{Committed: held.Committed}}
 	for _, batch := range held.Batches {

@@ -18,7 +18,7 @@ import (
 
 // worker is one attempt of a task: a model of package task and of the changelog,
 // around the real ledger, writer and committer. It handles one record before each
-// cut, so the end of its log is also its place in the input.
+// cut but a periodic one, so the end of its log is also its place in the input.
 type worker struct {
 	id      ref.TaskID
 	attempt ref.Attempt
@@ -164,7 +164,8 @@ func (w *world) obey(o *owner, t *worker, command message.Command) {
 	default:
 		if t.learn(trigger.Completed); trigger.ID >= t.nextCut && !t.finishing {
 			t.nextCut = trigger.ID + 1
-			w.cut(t, *trigger, message.Acknowledge)
+			c := o.machine.Read().find(trigger.ID)
+			w.cut(t, *trigger, message.Acknowledge, c != nil && c.periodic)
 		}
 	}
 }
@@ -176,10 +177,12 @@ func (t *worker) learn(completed *ref.CheckpointID) {
 	}
 }
 
-func (w *world) cut(t *worker, trigger message.Trigger, kind message.ReportKind) {
+func (w *world) cut(t *worker, trigger message.Trigger, kind message.ReportKind, idle bool) {
 	c := openCut{report: message.Report{Kind: kind, Task: t.id, Attempt: t.attempt, Checkpoint: trigger.ID, Holdings: new(t.holdings)}}
-	unkeyed := w.cutSink(t)
-	t.part.Log = append(slices.Clip(t.part.Log), t.upload(t.part.End()))
+	unkeyed := w.cutSink(t, idle)
+	if !idle {
+		t.part.Log = append(slices.Clip(t.part.Log), t.upload(t.part.End()))
+	}
 	if trigger.Savepoint != nil {
 		t.decline(checkpoint.SavepointFailed, func(c openCut) bool { return c.copying != nil })
 		c.copying, c.report.Saved = new(t.ledger.BeginSavepoint(frozen)), &manifests.TaskState{}
@@ -217,7 +220,7 @@ func (w *world) applyToWorker(o *owner, m move) {
 			t.ledger.Request(frozen)
 		case finishTask:
 			t.finishing = true
-			w.cut(t, message.Trigger{ID: t.nextCut}, message.Finish)
+			w.cut(t, message.Trigger{ID: t.nextCut}, message.Finish, false)
 		case storeCopy:
 			t.endCopy(&t.cuts[m.item])
 		case failCopy:

@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/testkit/explore"
@@ -108,6 +109,10 @@ func bounds() []bound {
 		allowed: []allowance{upTo(2, 3, takeCheckpoint, takeSavepoint, takeStop), upTo(1, 2, finishTask), upTo(1, 1, failOver, crash, failManifest)},
 		delayed: []action{storeManifest, commitOutput},
 	}, {
+		name: "idle", tasks: 1, output: true,
+		allowed: []allowance{upTo(2, 2, takeCheckpoint), upTo(2, 3, takePeriodic), upTo(1, 1, materialize, failOver, crash, openRival, delayCreate)},
+		delayed: []action{deliverReport, landHead, commitOutput},
+	}, {
 		name: "any_order", tasks: 1, output: true,
 		allowed: []allowance{upTo(1, 1, takeCheckpoint, takeSavepoint, takeStop), upTo(1, 1, materialize), upTo(1, 1, faults...)},
 		delayed: routine,
@@ -169,7 +174,7 @@ func TestEveryInterleavingKeepsThePromises(t *testing.T) {
 				T: t, bound: b,
 				config: Config{
 					Operators: []checkpoint.Operator{{Name: "op", Parallelism: b.tasks, Source: true}}, KeyGroups: maxTasks,
-					Policy: withDefaults(checkpoint.Policy{Retain: cmp.Or(b.retain, 1), FailureLimit: 2}), Logger: slog.New(slog.DiscardHandler),
+					Policy: withDefaults(checkpoint.Policy{Every: 1000 * time.Hour, Retain: cmp.Or(b.retain, 1), FailureLimit: 2}), Logger: slog.New(slog.DiscardHandler),
 				},
 				records: map[call]*record{}, pieces: map[[16]byte]twophase.Held{}, begun: map[string]*paused{}, taken: map[action]bool{},
 			}
@@ -185,6 +190,9 @@ func TestEveryInterleavingKeepsThePromises(t *testing.T) {
 			expected := append([]action{tidyUp}, b.delayed...)
 			for _, allowed := range b.allowed {
 				expected = append(expected, allowed.actions...)
+			}
+			if b.allows(takePeriodic) {
+				expected = append(expected, spareCommit)
 			}
 			if missed := slices.DeleteFunc(expected, func(a action) bool { return s.taken[a] }); len(missed) > 0 || s.recoveries == 0 {
 				t.Errorf("liveness was checked %d times, and these never happened: %q", s.recoveries, missed)

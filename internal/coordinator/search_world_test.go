@@ -162,7 +162,7 @@ func (w *world) apply(m move) {
 	}
 	defer w.checkSafety()
 	switch o := &w.owners[m.owner]; m.action {
-	case takeCheckpoint, takeSavepoint, takeStop:
+	case takeCheckpoint, takePeriodic, takeSavepoint, takeStop:
 		w.trigger(o, m.action)
 	case expireCut:
 		w.step(o, func(c *machine) { c.tick(c.cuts[m.item].deadline()) })
@@ -276,6 +276,12 @@ func (w *world) tidyOn(o *owner, p *paused) {
 
 func (w *world) trigger(o *owner, a action) {
 	w.step(o, func(m *machine) {
+		if a == takePeriodic {
+			if m.err == nil && !m.stopping() {
+				m.begin(nil, time.Duration(m.nextID), true, frozen)
+			}
+			return
+		}
 		var target *message.SavepointTarget
 		if a != takeCheckpoint {
 			target = &message.SavepointTarget{ID: "S", Location: "elsewhere", Stop: a == takeStop}
@@ -288,6 +294,7 @@ func (w *world) trigger(o *owner, a action) {
 // step gives the coordinator one event and carries out its effects, as its driver does.
 func (w *world) step(o *owner, event func(*machine)) {
 	s, m := w.search, o.machine.Edit(values)
+	cuts := slices.Clone(m.cuts)
 	event(m)
 	out := m.out
 	m.out = effects{}
@@ -305,6 +312,7 @@ func (w *world) step(o *owner, event func(*machine)) {
 		o.network = nil
 	}
 	w.checkResults(o, m, out.results)
+	w.checkUnchanged(m, cuts, out.results)
 	if out.head != nil {
 		head := *out.head
 		key := explore.Fingerprint(values, &head).Bytes()

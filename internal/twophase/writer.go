@@ -113,7 +113,10 @@ func (w *Writer) Answer(request Request) (Report, bool) {
 		return Report{}, false
 	}
 	committed := max(w.Held.Committed, request.Committed)
-	w.Held = Held{Committed: committed, Batches: between(w.Held.Batches, committed, ^ref.CheckpointID(0))}
+	// Held changes only to drop batches, or each checkpoint would bring about the next.
+	if kept := between(w.Held.Batches, committed, ^ref.CheckpointID(0)); len(kept) < len(w.Held.Batches) {
+		w.Held = Held{Committed: committed, Batches: kept}
+	}
 	return Report{
 		Stream: w.Open.Instant.Stream, Epoch: request.Epoch, Writer: w.Index, Writers: w.Writers, Covered: request.Covered,
 		Held: Held{Committed: committed, Batches: between(w.Held.Batches, committed, request.Covered)},

@@ -17,8 +17,8 @@ const (
 	earlyRounds = 8
 	// After those, everything is listed once in so long.
 	every = 10 * time.Minute
-	// maxNamed is how many instants are worth naming one by one.
-	maxNamed = 256
+	// maxNamed is how many instants are worth naming one by one. An idle job leaves long gaps.
+	maxNamed = 8
 )
 
 // Schedule follows the horizons of one committer. Its zero value is ready.
