@@ -89,12 +89,12 @@ func (in *input) announced(a announcement) {
 // If all are it follows the fastest, so that their order of falling idle does not matter.
 type front struct {
 	slowest, fastest int64
-	any, active      bool
+	seen, active     bool
 }
 
 func (f *front) add(at int64, idle bool) {
-	if !f.any || at > f.fastest {
-		f.fastest, f.any = at, true
+	if !f.seen || at > f.fastest {
+		f.fastest, f.seen = at, true
 	}
 	if !idle && (!f.active || at < f.slowest) {
 		f.slowest, f.active = at, true

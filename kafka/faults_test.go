@@ -65,9 +65,10 @@ func TestPanicNamesItsRecordWhichCanBePassedOverWithoutATrace(t *testing.T) {
 	}
 	r.onRecord = func(ctx context.Context, s *tally, record *kgo.Record) error {
 		offset, err := record.Offset, echo(ctx, s, record)
-		if offset == 3 {
+		switch offset {
+		case 3:
 			_ = record.Key[0]
-		} else if offset == 5 {
+		case 5:
 			return errors.New("bad record")
 		}
 		return err

@@ -5,11 +5,11 @@ import (
 	"context"
 )
 
-// never and always are for a select that must wait, and for one that must not.
-var never, always = func() (chan struct{}, chan struct{}) {
+// always is for a select that must not wait.
+var always = func() chan struct{} {
 	closed := make(chan struct{})
 	close(closed)
-	return nil, closed
+	return closed
 }()
 
 // loop handles records and timers until the session ends, and returns why.
@@ -30,7 +30,7 @@ func (s *session[S]) loop() error {
 			}
 		case s.ended == nil && !s.interleaved:
 			if _, s.ended = s.pace(); s.ended == nil {
-				s.await(never)
+				s.await(nil)
 			}
 		}
 	}
@@ -64,7 +64,7 @@ func (s *session[S]) attend() error {
 			break
 		}
 		if full {
-			s.await(never)
+			s.await(nil)
 			continue
 		}
 		// A select for each record would cost more than handling it.
@@ -76,7 +76,7 @@ func (s *session[S]) attend() error {
 	return s.ended
 }
 
-// await deals with one event, or with none if orElse is ready.
+// await deals with one event, or with none if orElse is ready. With nil it waits.
 func (s *session[S]) await(orElse <-chan struct{}) {
 	s.interleaved = true
 	select {
