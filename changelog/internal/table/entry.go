@@ -70,6 +70,8 @@ const (
 	pinned = 1 << 4
 	// absences marks a page that may have absent members.
 	absences = 1 << 5
+	// mixed marks a page whose members may not all become clean at once.
+	mixed = 1 << 6
 )
 
 func entrySize(keySize, room int) int {

@@ -89,7 +89,7 @@ func (t *Table) evict(s *shard, at spot) {
 	w, applied := at.word(), s.applied
 	switch {
 	case w.is(paged):
-		if w.stamp() < applied || !at.has(pinned) {
+		if w.stamp() < applied || at.has(mixed) && !at.has(pinned) {
 			t.evictMembers(s, pageOf(at.entry))
 		}
 	case w.stamp() >= applied:

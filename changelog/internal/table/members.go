@@ -87,7 +87,7 @@ func (r *row) store(i, j int, replaces bool, m member) {
 	}
 	if gap := p.splice(j, end, size); size > 0 {
 		m.put(gap)
-		p.note(m.word)
+		p.note(m.word, p.length() > 1 && min(m.stamp(), p.word().stamp()) < r.s.frozen)
 	}
 	r.touch(i, m.word, buried)
 	if p.length() == 0 {
@@ -252,16 +252,19 @@ func (r *row) writePage(s stretch, pin word) (at spot, taken int) {
 	for k := range taken {
 		m := &s.members[k]
 		m.put(p.splice(k, k, m.size()))
-		p.note(m.word)
+		p.note(m.word, m.stamp() < r.s.frozen)
 		newest = max(newest, m.word)
 	}
 	t.stamp(r.s, at, wordOf(newest.stamp(), paged))
 	return at, taken
 }
 
-// note tags a page that has been given an absence.
-func (p page) note(w word) {
+// note tags a page that has been given a member.
+func (p page) note(w word, mixes bool) {
 	if w.is(absent) {
 		p.tag(absences)
+	}
+	if mixes {
+		p.tag(mixed)
 	}
 }

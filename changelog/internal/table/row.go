@@ -137,7 +137,7 @@ func (r *row) move(i, room int) page {
 	old := r.page(i)
 	next := r.t.newPage(r.s, old.key(), room)
 	old.copyTo(pageOf(next.entry))
-	next.tag(old.entry[tagsAt] & (complete | absences))
+	next.tag(old.entry[tagsAt] & (complete | absences | mixed))
 	if old.word().stamp() >= r.s.applied {
 		next.tag(old.entry[tagsAt] & pinned)
 	}
