@@ -73,9 +73,10 @@ func (b *Backend) Get(key []byte) (value []byte, found bool, err error) {
 	return value, found, nil
 }
 
-// fill caches what the delegate said, unless that would push out too much else.
+// fill caches what the delegate said, unless that would push out too much else, or
+// eviction has fallen behind: a read cannot wait for it.
 func (b *Backend) fill(key []byte, rowSize int, value []byte, found bool) {
-	if len(key)+len(value) <= b.limits.share/16 {
+	if len(key)+len(value) <= b.limits.share/16 && b.used < b.limits.share/16*15 {
 		b.table.Fill(key, rowSize, value, found)
 	}
 }
@@ -102,6 +103,9 @@ func (b *Backend) change(ctx context.Context, key []byte, rowSize int, value []b
 	defer b.tableMu.Unlock()
 	b.table.Write(key, rowSize, value, deleted)
 	b.counts.writes++
+	if len(value) > b.limits.round {
+		b.limits.bulk = max(b.limits.bulk, copiesOfValue*len(value))
+	}
 	if b.spend() || b.unchecked {
 		return b.afterWrites(ctx)
 	}

@@ -40,7 +40,13 @@ type limits struct {
 	smallSegment, largeSegment int
 	// round is the credit between two rounds of upkeep.
 	round int
+	// bulk is left out of the share after a large value, for the copies that the codec
+	// and the delegate make of it. It wears off by a round at each upkeep.
+	bulk int
 }
+
+// copiesOfValue is how many of those there are, with the collector's headroom.
+const copiesOfValue = 6
 
 func limitsFor(budget int64) limits {
 	share := int(min(max(budget, minShare), table.MaxSize, math.MaxInt/8))
@@ -57,7 +63,9 @@ func (l limits) table(log int) int { return l.share/8*7 - min(max(log, l.share/1
 
 // observe exchanges news with the background, follows the budget, and returns the memory of the log.
 func (b *Backend) observe() (log int) {
-	b.limits = limitsFor(b.config.Budget.Changelog() - b.downloaded)
+	budget, bulk := b.config.Budget.Changelog()-b.downloaded, b.limits.bulk
+	b.limits = limitsFor(max(budget-int64(bulk), budget/4))
+	b.limits.bulk = bulk
 	b.table.SetBudget(b.limits.share)
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -103,6 +111,7 @@ func (b *Backend) review(effort int) (excess int, unfinished bool) {
 // upkeep is the owner's review, in proportion to the credit spent, which it renews.
 func (b *Backend) upkeep() (excess int) {
 	b.table.EndLoan()
+	b.limits.bulk = max(0, b.limits.bulk-b.limits.round)
 	excess, _ = b.review(effortPerByte * (b.limits.round - b.credit))
 	b.credit, b.used = b.limits.round, b.table.Size()+b.open.Size()
 	return excess
@@ -122,12 +131,15 @@ func (b *Backend) join() {
 	}
 }
 
-func (b *Backend) beforeRead() {
+// beforeRead reports whether it took a round of upkeep.
+func (b *Backend) beforeRead() bool {
 	if b.spend() {
 		b.join()
 		b.upkeep()
 		b.unchecked = true
+		return true
 	}
+	return false
 }
 
 // afterWrites is the upkeep of a write, which may also seal and wait.

@@ -100,9 +100,11 @@ func (b *Backend) scan(row []byte, members statebackend.Span, visit statebackend
 		} else {
 			members.Lower = gap.Lower
 		}
-		b.beforeRead()
-		if _, err := b.load(row, gap, members); err != nil {
-			return err
+		// Upkeep may change the pages, and the gap with them.
+		if changed := b.beforeRead(); !changed {
+			if _, err := b.load(row, gap, members); err != nil {
+				return err
+			}
 		}
 		gap, done = b.table.Scan(row, members, visit)
 	}

@@ -150,7 +150,9 @@ type tableWriter struct {
 }
 
 func (w *tableWriter) add(change statebackend.Change) error {
-	if w.full() || w.end != nil && bytes.Compare(change.Key, w.end) >= 0 {
+	// A huge value gets a table to itself, which overlaps no other and so is not rewritten.
+	huge := int64(len(change.Value)) >= w.d.options.TargetFileSizes[0]/2
+	if huge || w.full() || w.end != nil && bytes.Compare(change.Key, w.end) >= 0 {
 		if err := w.finishTable(); err != nil {
 			return err
 		}
@@ -166,7 +168,10 @@ func (w *tableWriter) add(change statebackend.Change) error {
 	if change.Delete {
 		return w.table.Delete(change.Key)
 	}
-	return w.table.Set(change.Key, change.Value)
+	if err := w.table.Set(change.Key, change.Value); err != nil || !huge {
+		return err
+	}
+	return w.finishTable()
 }
 
 // full lets a table grow larger than a compaction's, since a reader pays for

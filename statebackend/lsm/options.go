@@ -34,7 +34,7 @@ const (
 
 // newOptions returns the options of a delegate that is one of so many members of its pool.
 func (d *delegate) newOptions(members int, uncompressed bool) *pebble.Options {
-	cacheSize := d.pool.cache.MaxSize()
+	cacheSize := d.pool.size
 	// Sizes are fixed at open, before it is known how many members will come.
 	// Dividing by the number so far makes their sum grow only with its logarithm.
 	share := cacheSize / int64(members)

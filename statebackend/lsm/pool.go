@@ -21,6 +21,8 @@ const (
 // pool is what the delegates of one budget share.
 type pool struct {
 	slot *poolSlot
+	// size is the memory for the cache, which the members scale their tables to.
+	size int64
 	// cache holds blocks. Pebble charges memtables to it too.
 	cache *pebble.Cache
 	files *pebble.FileCache
@@ -50,11 +52,13 @@ func joinPool(budget *statebackend.Budget) (p *pool, members int) {
 	slot.Lock()
 	defer slot.Unlock()
 	if slot.pool == nil {
-		// The last eighth is for the buffers of table writers and compactions.
+		// The last eighth is for the buffers of table writers and compactions. Blocks that
+		// come and go take nearly twice their size, from malloc or from the collector.
 		size := max(minCacheSize, budget.Delegates()/8*7)
 		slot.pool = &pool{
 			slot:        slot,
-			cache:       pebble.NewCache(size),
+			size:        size,
+			cache:       pebble.NewCache(max(minCacheSize, size/7*4)),
 			files:       pebble.NewFileCache(min(runtime.GOMAXPROCS(0), 8), maxOpenTables),
 			compactions: semaphore.NewWeighted(int64(maxCompactions(size))),
 		}

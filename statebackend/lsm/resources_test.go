@@ -169,7 +169,7 @@ func TestStoresShareOneBudget(t *testing.T) {
 		m := inner(s).db.Metrics().MemTable
 		memtables += int64(m.Size + m.ZombieSize)
 	}
-	if limit := budget.Delegates(); blocks < limit/4 || blocks+memtables > limit {
+	if limit := budget.Delegates(); blocks < limit/8 || blocks+memtables > limit {
 		t.Errorf("%d bytes of blocks and %d of memtables, within a budget of %d", blocks, memtables, limit)
 	}
 	for _, s := range stores {

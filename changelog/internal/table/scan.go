@@ -132,7 +132,7 @@ func (l *Loaded) reset() {
 }
 
 // Cover takes all that the delegate has in a span, which must lie within a gap that Scan
-// has returned since the last write. The members are in the span's order. It empties loaded.
+// has returned since the table last changed. The members are in the span's order. It empties loaded.
 func (t *Table) Cover(key []byte, span statebackend.Span, loaded *Loaded) {
 	defer loaded.reset()
 	if span.Reverse {

@@ -309,8 +309,11 @@ func (m *model) scan(row []byte, span statebackend.Span, limit int) (got []strin
 		} else {
 			span.Lower = gap.Lower
 		}
-		m.trim()
-		m.load(row, gap)
+		if m.IntN(2) == 0 {
+			m.trim()
+		} else {
+			m.load(row, gap)
+		}
 	}
 	if want = want[:min(limit, len(want))]; !slices.Equal(got, want) {
 		m.t.Fatalf("row %x has %x, want %x", row, got, want)
