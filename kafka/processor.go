@@ -138,7 +138,7 @@ func (p *processor[S]) step() (lane int, err error) {
 
 func (p *processor[S]) stamp(record *kgo.Record) stamp {
 	p.current = publish.Cause{Topic: record.Topic, Offset: record.Offset}
-	if _, announces := asAnnouncement(record); announces || record.Attrs.IsControl() || p.skipped[p.current] {
+	if _, announces, _ := asAnnouncement(record); announces || record.Attrs.IsControl() || p.skipped[p.current] {
 		return atOnce
 	}
 	s := stamp{written: record.Timestamp.UnixMilli()}
@@ -174,7 +174,10 @@ func (p *processor[S]) handle(l *lane) error {
 	// The handler may change the record, or emit it.
 	in, epoch := l.input, record.LeaderEpoch
 	p.current = publish.Cause{Topic: l.topic, Offset: record.Offset}
-	if a, announces := asAnnouncement(record); announces {
+	if a, announces, err := asAnnouncement(record); announces && !p.skipped[p.current] {
+		if err != nil {
+			return err
+		}
 		if !p.tooFarAhead(record, a.Watermark) {
 			in.announced(a)
 		}

@@ -2,9 +2,11 @@ package kafka
 
 import (
 	"bytes"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/internal/format/wire"
 )
 
@@ -26,13 +28,17 @@ var (
 )
 
 // asAnnouncement reports false for a user's record, even one with the same key.
-func asAnnouncement(record *kgo.Record) (announcement, bool) {
+// The announcement of a later release is one, with an error.
+func asAnnouncement(record *kgo.Record) (announcement, bool, error) {
 	if !bytes.Equal(record.Key, announcementKey) {
-		return announcement{}, false
+		return announcement{}, false, nil
 	}
 	var a announcement
 	err := announcementFormat.Decode(record.Value, &a)
-	return a, err == nil && 0 <= a.Partition && a.Partition < a.Partitions && a.Partitions <= maxSenders
+	if errors.Is(err, cairn.ErrNewerFormat) {
+		return a, true, err
+	}
+	return a, err == nil && 0 <= a.Partition && a.Partition < a.Partitions && a.Partitions <= maxSenders, nil
 }
 
 // announcer tells the readers of Options.RekeyTo a partition's watermark.
@@ -78,7 +84,7 @@ func (p rekeyPartitioner) ForTopic(topic string) kgo.TopicPartitioner {
 type announcing struct{ kgo.TopicPartitioner }
 
 func (p announcing) PartitionByBackup(record *kgo.Record, n int, backup kgo.TopicBackupIter) int {
-	if _, is := asAnnouncement(record); is {
+	if _, is, _ := asAnnouncement(record); is {
 		return int(record.Partition)
 	}
 	if byBackup, is := p.TopicPartitioner.(kgo.TopicBackupPartitioner); is {
