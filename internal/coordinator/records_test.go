@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 
@@ -30,7 +31,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 var (
 	headFormat      = wire.Format[heads.Head]{Magic: "CAIRNHED", Version: 2}
 	savepointFormat = wire.Format[manifests.Manifest]{Magic: "CAIRNSAV", Version: 2}
-	listsFormat     = wire.Format[[]ref.List]{Magic: "CAIRNOPS", Version: 1}
+	listsFormat     = wire.Format[[]ref.List]{Magic: "CAIRNOPS", Version: 2}
+	shelvedFormat   = wire.Format[manifests.Manifest]{Magic: "CAIRNCHK", Version: 1}
 )
 
 func sampleManifest() *manifests.Manifest {
@@ -153,6 +155,9 @@ func TestDecodingReplacesAReusedMessage(t *testing.T) {
 // FuzzRecords gives each decoder input with a right checksum, and uses whatever is accepted.
 func FuzzRecords(f *testing.F) {
 	manifest := sampleManifest()
+	unkeyed := &manifest.Operators[0].Tasks[0].Unkeyed
+	unkeyed.Lists = append(unkeyed.Lists, ref.List{Name: "shards", Mode: ref.Union, Elements: [][]byte{{1}, {2}}, Inherited: 1})
+	unkeyed.Cohorts = []ref.Cohort{{Groups: ref.Range{End: 1}}, {Groups: ref.Range{Start: 1, End: 4}, Watermark: new(int64(5))}}
 	state := manifest.Operators[0].Tasks[0]
 	f.Add(must(headFormat.Encode(&heads.Head{Number: 1, Checkpoints: []*manifests.Manifest{manifest}, Origins: []heads.Origin{{SavepointID: "S"}}})))
 	f.Add(must(savepointFormat.Encode(manifest)))
@@ -192,5 +197,41 @@ func FuzzRecords(f *testing.F) {
 		_ = new(checkpoint.Command).UnmarshalBinary(record)
 		_ = new(checkpoint.Trigger).UnmarshalBinary(record)
 		_, _ = manifests.TaskState{Spilled: &ref.Object{Name: "lists", Size: int64(len(record)), Checksum: xxh3.Hash(record)}}.Unspill(t.Context(), holding(t, "lists", record))
+	})
+}
+
+// FuzzLocation adds an object to a location that has a shelf and a mark, or replaces one.
+func FuzzLocation(f *testing.F) {
+	head := heads.Head{Number: 1, Epoch: 1, Token: strings.Repeat("T", 26), Lineage: "L", Checkpoints: []*manifests.Manifest{sampleManifest(), sampleManifest()}}
+	head.Reshelve()
+	first := must(head.Encode())
+	head.Follow(chain.LinkTo(1, first))
+	sound := map[string][]byte{
+		chain.Name(1):      first,
+		chain.Name(2):      must(head.Encode()),
+		head.Shelf.Name(0): must(shelvedFormat.Encode(sampleManifest())),
+		"marks/0":          must(wire.Format[struct{}]{Magic: "CAIRNMRK", Version: 1}.Encode(&struct{}{})),
+	}
+	for name, record := range sound {
+		f.Add(name, record)
+	}
+	f.Fuzz(func(t *testing.T, name string, record []byte) {
+		stored, store := maps.Clone(sound), storage.NewMemory()
+		stored[name] = resealed(record)
+		for name, record := range stored {
+			if objects.CreateRecord(t.Context(), store, name, record) != nil {
+				return
+			}
+		}
+		found, err := heads.Read(t.Context(), store)
+		if err == nil {
+			_, err = heads.Chain(store).Check(t.Context(), found.Number)
+		}
+		if _, damaged := errors.AsType[*ref.DamageError](err); err != nil && !damaged && !errors.Is(err, ref.ErrNewerFormat) {
+			t.Fatalf("an error of no known kind: %v", err)
+		}
+		if maps.EqualFunc(stored, sound, bytes.Equal) && (err != nil || len(found.Checkpoints) != 2) {
+			t.Fatalf("a sound location reads as %+v, %v", found, err)
+		}
 	})
 }

@@ -310,3 +310,15 @@ func FuzzRecord(f *testing.F) {
 		}
 	})
 }
+
+func FuzzBlockName(f *testing.F) {
+	f.Add("1a2")
+	f.Add("1xx")
+	f.Add("fxxxxxxxxxxxxxxx")
+	f.Fuzz(func(t *testing.T, name string) {
+		m, ours := counter{}.parse(name)
+		if ours && (m.below(m.end()-1) || !marksFor(m.end())[mark{m.level, 0}]) {
+			t.Errorf("%q is taken for the block %+v, which ends at %d", name, m, m.end())
+		}
+	})
+}

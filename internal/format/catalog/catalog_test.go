@@ -3,7 +3,6 @@ package catalog
 import (
 	"bytes"
 	"errors"
-	"reflect"
 	"strconv"
 	"strings"
 	"testing"
@@ -11,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/testkit/wiretest"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -84,13 +84,18 @@ func collidingNames() (first, second string) {
 }
 
 func FuzzDecode(f *testing.F) {
-	f.Add(encode(f, value("a", "bool"), State{Name: "t", Kind: EventTimers, Key: "int64"}))
-	f.Fuzz(func(t *testing.T, data []byte) {
+	shaped := value("s", "struct")
+	shaped.Types = Types{Values: []string{"struct:Node{Name string; Next *#1; -Size int32}"}, Revision: 1, CanonicalKeys: true}
+	seed := encode(f, value("a", "bool"), State{Name: "t", Kind: EventTimers, Key: "int64"}, shaped)
+	f.Add(wiretest.Unsealed(seed))
+	f.Fuzz(func(t *testing.T, unsealed []byte) {
+		data := wiretest.Seal(unsealed)
 		states, err := Decode(data)
-		if err != nil {
+		if err != nil || len(states) == 0 {
 			return
 		}
-		if again, err := Decode(encode(t, states...)); err != nil || !reflect.DeepEqual(again, states) {
+		_, _ = Merge([][]byte{seed, data}) // it must not panic
+		if again, err := Decode(encode(t, states...)); err != nil || !bytes.Equal(encode(t, again...), encode(t, states...)) {
 			t.Errorf("%+v comes back as %+v, %v", states, again, err)
 		}
 	})

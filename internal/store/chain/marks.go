@@ -96,7 +96,9 @@ func (c Chain) Check(ctx context.Context, newest uint64) (damaged []*ref.DamageE
 		if err = errors.Join(err, unlessAbsent(readErr)); readErr != nil {
 			return
 		}
-		if cause := decode(record); cause != nil {
+		if cause := decode(record); errors.Is(cause, ref.ErrNewerFormat) {
+			err = errors.Join(err, objects.Unreadable(name, cause))
+		} else if cause != nil {
 			damage, ok := errors.AsType[*ref.DamageError](cause)
 			if !ok {
 				damage = &ref.DamageError{Object: name, Err: cause}
