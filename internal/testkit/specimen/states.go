@@ -1,5 +1,5 @@
-// Package specimen is a small job with every kind of state and awkward keys, for tests.
-// The fixtures of package compat hold what it writes, so its data must never change.
+// Package specimen has two small jobs for tests, with every kind of state and awkward keys.
+// The fixtures of package compat hold what they write, so their data must never change.
 package specimen
 
 import (

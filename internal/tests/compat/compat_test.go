@@ -48,11 +48,24 @@ func writeFixtures(t *testing.T, root string) {
 	job.Savepoint(at("canonical"), true)
 	job.Close()
 	specimen.Write(t, storage.NewMemory(), memory.New()).Savepoint(at("native-memory"), false)
+	export(t, at("checkpoint"), filepath.Join(root, "export.jsonl"))
+	writeUneven(t, root)
+}
 
-	loaded, _, err := workcopy.Load(t.Context(), at("checkpoint"), workcopy.Selection{}, workcopy.Scratch{WorkDir: t.TempDir()})
+func export(t *testing.T, store storage.Storage, path string) {
+	loaded, _, err := workcopy.Load(t.Context(), store, workcopy.Selection{}, workcopy.Scratch{WorkDir: t.TempDir()})
 	var exported bytes.Buffer
 	specimen.Do(err, jsonl.Export(t.Context(), &exported, loaded, nil), loaded.Close())
-	specimen.Do(os.WriteFile(filepath.Join(root, "export.jsonl"), exported.Bytes(), 0o644))
+	specimen.Do(os.WriteFile(path, exported.Bytes(), 0o644))
+}
+
+// imported returns the savepoint that an export gives.
+func imported(t *testing.T, path string) storage.Storage {
+	lines, saved := bytes.NewReader(must(os.ReadFile(path))), storage.NewMemory()
+	loaded := must(jsonl.Import(t.Context(), lines, jsonl.Options{Scratch: workcopy.Scratch{WorkDir: t.TempDir()}}))
+	defer loaded.Close()
+	must(loaded.Save(t.Context(), saved))
+	return saved
 }
 
 // objects is the content of a location, by name.
@@ -104,12 +117,10 @@ func TestWhatEveryReleaseWroteRestores(t *testing.T) {
 			specimen.CheckSavepoint(t, at("canonical"), lsm.New(), 3)
 			specimen.CheckSavepoint(t, at("canonical"), memory.New(), 1)
 			checkAgainstTheFormatsPage(t, root)
-
-			lines, saved := bytes.NewReader(must(os.ReadFile(filepath.Join(root, "export.jsonl")))), storage.NewMemory()
-			imported := must(jsonl.Import(t.Context(), lines, jsonl.Options{Scratch: workcopy.Scratch{WorkDir: t.TempDir()}}))
-			defer imported.Close()
-			must(imported.Save(t.Context(), saved))
-			specimen.CheckSavepoint(t, saved, memory.New(), 2)
+			specimen.CheckSavepoint(t, imported(t, filepath.Join(root, "export.jsonl")), memory.New(), 2)
+			if filepath.Base(root) != "v1" {
+				checkUneven(t, root, at)
+			}
 		})
 	}
 }
