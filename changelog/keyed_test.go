@@ -175,38 +175,6 @@ func TestTakingFromAnywhereInARestoredRowHasAFlatCost(t *testing.T) {
 	}
 }
 
-// A page that was filled under a larger share splits when it is thinned, which a scan's own upkeep may do.
-func TestScanOutlastsAShrinkingShare(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const size = 300
-		var budget *statebackend.Budget
-		spy := &spyDelegate{}
-		f := setup{budget: 2 << 20}.open(t)
-		for n := range 8 * size {
-			f.put(memberOf(keyOf(rows, n%8), n/8*2), "old")
-		}
-		f.adjust = func(c *changelog.Config) { budget = c.Budget; spy.install(c) }
-		f = f.cold()
-		spy.applying = make(chan error)
-		defer close(spy.applying)
-		for n := range 8 * size {
-			if row := keyOf(rows, n%8); n/8%30 == 0 {
-				f.expect(memberOf(row, n/8*2), "old")
-			} else {
-				f.put(memberOf(row, n/8*2+1), "new")
-			}
-		}
-		for range 60 {
-			budget.Join()
-		}
-		for n := range 8 {
-			if members := f.page(keyOf(rows, n), statebackend.Span{}, 0); len(members) != 2*size-size/30 {
-				t.Errorf("row %d has %d members", n, len(members))
-			}
-		}
-	})
-}
-
 func TestNewKeysStopReadingARestoredDelegate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const old, probes = 1000, 20_000

@@ -161,7 +161,7 @@ func (b *Backend) afterWrites(ctx context.Context) error {
 // segmentFull lets a segment grow past the usual size while its keys keep coming
 // back and all fit the table: sealing then would log them over and over.
 func (b *Backend) segmentFull() bool {
-	if b.open.Rewrites() > b.open.Records()/32 && b.open.Waste() < b.limits.smallSegment && b.table.Size() < b.limits.share/2 {
+	if b.open.Rewrites() > b.open.Records()/32 && b.open.Waste() < b.limits.smallSegment/2 && b.table.Size() < b.limits.share/2 {
 		return b.open.Size() >= b.limits.largeSegment
 	}
 	return b.open.Size() >= b.limits.smallSegment

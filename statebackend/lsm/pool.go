@@ -53,12 +53,12 @@ func joinPool(budget *statebackend.Budget) (p *pool, members int) {
 	defer slot.Unlock()
 	if slot.pool == nil {
 		// The last eighth is for the buffers of table writers and compactions. Blocks that
-		// come and go take nearly twice their size, from malloc or from the collector.
+		// come and go take over twice their size, from malloc or from the collector.
 		size := max(minCacheSize, budget.Delegates()/8*7)
 		slot.pool = &pool{
 			slot:        slot,
 			size:        size,
-			cache:       pebble.NewCache(max(minCacheSize, size/7*4)),
+			cache:       pebble.NewCache(max(minCacheSize, size/7*3)),
 			files:       pebble.NewFileCache(min(runtime.GOMAXPROCS(0), 8), maxOpenTables),
 			compactions: semaphore.NewWeighted(int64(maxCompactions(size))),
 		}

@@ -24,6 +24,8 @@ const (
 type filter struct {
 	// words is empty while there is nothing in it.
 	words []byte
+	// added is about the number of hashes in it.
+	added int
 	// blind is set if the delegate may have anything.
 	blind bool
 	// futile counts the reads since the last survey which a perfect filter would have spared.
@@ -47,7 +49,10 @@ func (f *filter) mayHold(hash uint32) bool {
 
 func (f *filter) add(hash uint32) {
 	word, bits := f.locate(hash)
-	binary.LittleEndian.PutUint64(word, binary.LittleEndian.Uint64(word)|bits)
+	if old := binary.LittleEndian.Uint64(word); old&bits != bits {
+		binary.LittleEndian.PutUint64(word, old|bits)
+		f.added++
+	}
 }
 
 // resize repeats or folds the words, which loses nothing. It returns how much the memory grew.
@@ -67,8 +72,13 @@ func (f *filter) free() { offheap.Random.Free(f.words) }
 // forget removes a point or a row that the delegate may have.
 func (t *Table) forget(s *shard, at spot) {
 	if f := &s.filter; !f.blind {
-		if len(f.words) != t.filterSize {
-			t.overhead += f.resize(t.filterSize)
+		// A table that nearly fits should not lose more to its filter than it evicts.
+		size := t.filterSize
+		if f.added < size/8/4 {
+			size = max(size/8, minFilter)
+		}
+		if len(f.words) < size {
+			t.overhead += f.resize(size)
 		}
 		f.add(at.hash)
 	}

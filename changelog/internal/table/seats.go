@@ -22,10 +22,10 @@ type seating struct {
 	small, detours int
 }
 
-// seatChunk repeats the arena's pointer to a chunk, which saves a hit one fetch.
+// seatChunk repeats the arena's slice of a chunk, which saves a hit one fetch.
 type seatChunk struct {
 	number int
-	seats  *[maxChunk]byte
+	seats  []byte
 }
 
 // count is told of each point that comes or goes.
@@ -38,7 +38,7 @@ func (s *seating) count(size, sign int) {
 // pairOf returns the first of a hash's two seats. There must be a seating.
 func (s *seating) pairOf(hash uint32) spot {
 	pair := uint64(hash) * uint64(len(s.chunks)*pairsPerChunk) >> 32
-	chunk, offset := s.chunks[pair/pairsPerChunk], int(pair%pairsPerChunk*pairSize)
+	chunk, offset := &s.chunks[pair/pairsPerChunk], int(pair%pairsPerChunk*pairSize)
 	return spot{chunk.seats[offset:], addressOf(chunk.number, offset), hash}
 }
 
@@ -97,7 +97,7 @@ func (t *Table) reviewSeating(s *shard, limit int) {
 			seat.init(nil, seatSize)
 			seat.tag(dead)
 		}
-		seats.chunks = append(seats.chunks, seatChunk{number, (*[maxChunk]byte)(c.data)})
+		seats.chunks = append(seats.chunks, seatChunk{number, c.data})
 	}
 	t.arena.seats += chunks * maxChunk
 }

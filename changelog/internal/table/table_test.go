@@ -213,6 +213,8 @@ func (m *model) step() {
 		m.apply()
 	case n < 98:
 		m.acknowledge()
+	case n < 99:
+		m.SetBudget(m.IntN(2) << 20) // pages of one size then outlive it
 	default:
 		m.survey()
 	}
