@@ -64,6 +64,19 @@ func (t *Timers[K]) Delete(key K, at int64) error {
 	return named(t.queue.Name, err)
 }
 
+// Has reports whether key has a timer at that time which has yet to fire.
+func (t *Timers[K]) Has(key K, at int64) (pending bool, err error) {
+	if err := t.queue.Guard().Enter(); err != nil {
+		return false, named(t.queue.Name, err)
+	}
+	defer t.queue.Guard().Leave()
+	encoded, namespace, err := t.keys.encode(key)
+	if err == nil {
+		pending, err = t.queue.Has(at, encoded, namespace)
+	}
+	return pending, named(t.queue.Name, err)
+}
+
 // Next returns the time of the earliest timer, or false if there is none.
 func (t *Timers[K]) Next() (at int64, pending bool, err error) {
 	if err := t.queue.Guard().Enter(); err != nil {

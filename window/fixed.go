@@ -40,6 +40,11 @@ func (f *fixed[K, V, Out]) addEarly(window state.Scoped[K, int64], record V) err
 
 // update adds to a window whose end has passed.
 func (f *fixed[K, V, Out]) update(window state.Scoped[K, int64], record V) error {
+	if owed, err := f.operator.timers.Has(window, window.Namespace-1); err != nil {
+		return err
+	} else if owed { // firing was interrupted before its result
+		return f.addEarly(window, record)
+	}
 	var replaces []Span
 	if _, found, err := f.contents.read(window); err != nil {
 		return err

@@ -24,6 +24,14 @@ type sliding[K, V, Out any] struct {
 
 func (s *sliding[K, V, Out]) add(key K, at int64, record V, now int64) (kept, inTime bool, err error) {
 	first := s.endAfter(at)
+	if first <= now {
+		if floorTo(at, s.step)+s.size <= now-s.operator.lateness {
+			return false, false, nil
+		}
+		if now, err = s.reached(key, now); err != nil {
+			return false, false, err
+		}
+	}
 	if first > now {
 		if existed, err := s.panes.add(key, at, record, false); existed || err != nil {
 			return true, true, err
@@ -31,10 +39,25 @@ func (s *sliding[K, V, Out]) add(key K, at int64, record V, now int64) (kept, in
 		return true, true, s.operator.timers.Set(state.In(key, int64(0)), first-1)
 	}
 	horizon := now - s.operator.lateness
-	if floorTo(at, s.step)+s.size <= horizon {
-		return false, false, nil
-	}
 	return true, first > horizon, s.update(key, at, record, max(first, s.endAfter(horizon)), now)
+}
+
+// reached returns the time up to which a key's windows have given their results.
+// That is now, unless firing was interrupted before a timer of the key.
+func (s *sliding[K, V, Out]) reached(key K, now int64) (int64, error) {
+	next, pending, err := s.operator.timers.Next()
+	if !pending || next >= now {
+		return now, err
+	}
+	// The key's first timer comes before its first pane is dropped.
+	earliest, found, err := s.panes.earliest(key)
+	last := min(now, earliest+s.size+s.operator.lateness+s.step)
+	for end := s.endAfter(max(next, earliest)); found && err == nil && end <= last; end += s.step {
+		if pending, err = s.operator.timers.Has(state.In(key, int64(0)), end-1); pending {
+			return end - 1, err
+		}
+	}
+	return now, err
 }
 
 // update adds a record whose windows from first on are open, though some may have given a result.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/state"
 )
 
@@ -29,13 +30,9 @@ type TableJoin[K, L, R any] struct {
 	// rows and removals are a key's history, by time. They never have the same time.
 	rows     *state.Map[K, int64, R]
 	removals *state.Map[K, int64, bool]
+	// expiries end removals. The end of an input leaves them be, or the next day's records would be late.
+	expiries *state.Timers[K]
 }
-
-// The numbers that a table join's timers carry.
-const (
-	settleTimer int64 = iota
-	removalTimer
-)
 
 const removalLife = int64(24 * time.Hour / time.Millisecond)
 
@@ -44,7 +41,7 @@ func NewTableJoin[K, L, R any](store state.Handle, name string, keys codec.Codec
 	stream Side[K, L], table Side[K, R], emit func(Joined[K, L, R]) error,
 ) (*TableJoin[K, L, R], error) {
 	j := &TableJoin[K, L, R]{operator: newOperator[K](store, name, lateness), stream: stream, table: table, emit: emit}
-	j.fire = j.onTimer
+	j.fire = j.settle
 	err := checkDurations(lateness)
 	switch {
 	case err != nil:
@@ -56,11 +53,12 @@ func NewTableJoin[K, L, R any](store state.Handle, name string, keys codec.Codec
 		err = j.declare(keys, fmt.Sprintf("a join with a table, with %v of lateness", lateness))
 	}
 	if err == nil {
-		var err1, err2, err3 error
+		var err1, err2, err3, err4 error
 		j.waiting, err1 = newBuffer(&j.operator, "waiting", keys, stream.Records)
 		j.rows, err2 = state.NewMap(store, j.part("rows"), keys, codec.Int64, table.Records)
 		j.removals, err3 = state.NewMap(store, j.part("removals"), keys, codec.Int64, codec.Bool)
-		err = cmp.Or(err1, err2, err3)
+		j.expiries, err4 = state.NewEventTimers(store, j.part("expiries"), keys)
+		err = cmp.Or(err1, err2, err3, err4)
 	}
 	if err != nil {
 		return nil, j.fail(err)
@@ -95,7 +93,7 @@ func (j *TableJoin[K, L, R]) AddRight(key K, at int64, row R) error {
 func (j *TableJoin[K, L, R]) RemoveRight(key K, at int64) error {
 	var none R
 	return j.change(key, at, none, func() error {
-		return cmp.Or(j.removals.Put(key, at, true), j.rows.Delete(key, at), j.timers.Set(state.In(key, removalTimer), at+j.lateness+removalLife))
+		return cmp.Or(j.removals.Put(key, at, true), j.rows.Delete(key, at), j.expiries.Set(key, at+j.lateness+removalLife))
 	})
 }
 
@@ -108,7 +106,15 @@ func (j *TableJoin[K, L, R]) change(key K, at int64, row R, write func() error) 
 		if at >= horizon {
 			return j.settleLater(key, at)
 		}
-		if err := j.forget(key, horizon-1); err != nil {
+		oldest, waits, err := first(j.waiting.All(key))
+		switch {
+		case err != nil:
+		case waits && oldest.Key.First < horizon: // firing was interrupted, and the record needs its row
+			err = j.settleLater(key, horizon-1)
+		default:
+			err = j.forget(key, horizon-1)
+		}
+		if err != nil {
 			return err
 		}
 		return report(&j.operator, j.table.Late, Late[K, R]{key, at, row, true})
@@ -116,18 +122,23 @@ func (j *TableJoin[K, L, R]) change(key K, at int64, row R, write func() error) 
 }
 
 func (j *TableJoin[K, L, R]) settleLater(key K, at int64) error {
-	return j.timers.Set(state.In(key, settleTimer), at+j.lateness)
+	return j.timers.Set(state.In(key, int64(0)), at+j.lateness)
 }
 
-func (j *TableJoin[K, L, R]) onTimer(timer state.Scoped[K, int64], due int64) error {
-	if timer.Namespace == removalTimer {
-		return j.removals.Delete(timer.Key, due-j.lateness-removalLife)
+// Advance says that no more records are expected at or before the watermark, and joins those
+// that are then due, in order of time. At the end of the input, advance to [state.EndOfInput].
+func (j *TableJoin[K, L, R]) Advance(watermark int64) error {
+	if err := j.operator.Advance(watermark); err != nil || watermark >= cohort.EndOfTime {
+		return err
 	}
-	return j.settle(timer.Key, due-j.lateness)
+	return j.fail(j.expiries.Advance(watermark, func(key K, due int64) error {
+		return j.removals.Delete(key, due-j.lateness-removalLife)
+	}))
 }
 
 // settle joins the records of an instant whose row can no longer change.
-func (j *TableJoin[K, L, R]) settle(key K, at int64) error {
+func (j *TableJoin[K, L, R]) settle(timer state.Scoped[K, int64], due int64) error {
+	key, at := timer.Key, due-j.lateness
 	if err := j.forget(key, at); err != nil {
 		return err
 	}

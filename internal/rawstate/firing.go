@@ -101,6 +101,15 @@ func (q *Queue) fireAll(to int64, fire Fire) error {
 	}
 }
 
+// Has reports whether a timer is pending.
+func (q *Queue) Has(at int64, key, namespace []byte) (bool, error) {
+	if err := q.locate(at, key, namespace); err != nil || !q.anyMayBeDue(at) {
+		return false, err
+	}
+	_, found, err := q.store.keyed.Get(q.key)
+	return found, err
+}
+
 func (q *Queue) anyMayBeDue(to int64) bool {
 	first := q.earliest.first()
 	return first != nobody && first.at <= to
