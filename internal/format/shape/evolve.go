@@ -1,6 +1,7 @@
 package shape
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,7 +18,7 @@ func Evolve(stored, declared *Type) (*Type, error) {
 	var e evolution
 	t, err := e.start(stored, declared)
 	if err == nil {
-		err = e.findRename()
+		err = cmp.Or(e.merged, e.findRename())
 	}
 	return t, err
 }
@@ -29,6 +30,8 @@ type evolution struct {
 	done        map[[2]*Type]*Type
 	path        []string
 	gone, added []change
+	// merged is set if two stored keys of a map could now be one.
+	merged error
 }
 
 // change is a field that has just gone, or come.
@@ -68,11 +71,30 @@ func (e *evolution) evolve(old, next *Type) (t *Type, err error) {
 		if next.Key != nil {
 			t.Key, err = e.evolve(old.Key, next.Key)
 		}
+		if err == nil && next.Kind == Map {
+			e.merged = cmp.Or(e.merged, t.Key.removal(map[*Type]bool{}))
+		}
 		if err == nil {
 			t.Elem, err = e.evolve(old.Elem, next.Elem)
 		}
 	}
 	return t, err
+}
+
+// removal names a field that the type of a map's keys has lost.
+func (t *Type) removal(seen map[*Type]bool) error {
+	if t == nil || seen[t] {
+		return nil
+	}
+	seen[t] = true
+	for _, f := range t.Fields {
+		if f.Removed {
+			return In(f.Name, errors.New("it has been removed from the keys of a map, so two of them could be one; keep it, or convert the stored values with codec.Upgrade"))
+		} else if err := f.Type.removal(seen); err != nil {
+			return In(f.Name, err)
+		}
+	}
+	return t.Elem.removal(seen)
 }
 
 // holds reports whether next has room for every value of old, apart from the types within.

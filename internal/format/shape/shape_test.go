@@ -73,6 +73,7 @@ func TestEvolveNamesTheFieldAndTheWayOut(t *testing.T) {
 		{"struct{A bool; ID int8}", "struct{A bool; Id string}", `"Id" renamed`},
 		{"struct{A bool; B int8}", "struct{A bool; In struct{B int8}}", `"In.B" moved`},
 		{"struct{In struct{A bool; B int8}}", "struct{In struct{A bool}; B int8}", `"In.B" moved`},
+		{"map[struct{A bool; B int8}]bool", "map[struct{A bool}]bool", `"B" keys Upgrade`},
 		{"message{1 int64}", "message{1 binary:sint64}", `"1"`},
 	} {
 		_, err := Evolve(parse(t, c.stored), parse(t, c.declared))
