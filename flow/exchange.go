@@ -29,6 +29,8 @@ type round struct {
 	triggers []cairn.Trigger
 	// ending says that it carries the end of the input, and last that every task is to finish after it.
 	ending, last bool
+	// reached is the last watermark of the input. What its end fires moves event time no further.
+	reached int64
 
 	// holders counts the tasks that have yet to let go.
 	holders atomic.Int64

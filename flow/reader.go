@@ -76,6 +76,7 @@ func (r *reader) work() error {
 		}
 		triggers := r.triggers
 		r.round.triggers, r.round.ending, r.round.last, r.triggers = triggers, r.watermark == state.EndOfInput, last, nil
+		r.round.reached = r.resumeAt
 		if err := r.endRound(); err != nil {
 			return err
 		}

@@ -155,7 +155,7 @@ func (f *feed[T]) pump(run *Run) {
 	var err error
 	defer func() {
 		f.mu.Lock()
-		f.end = cmp.Or(panicked(recover()), err, errEnded)
+		f.end = cmp.Or(panicked(recover()), err, run.ctx.Err(), errEnded) // a Read that was told to return has not ended
 		f.mu.Unlock()
 		run.wake.Raise()
 	}()

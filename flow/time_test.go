@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/cairn-state/cairn/flow"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/storage"
+	"github.com/cairn-state/cairn/window"
 )
 
 func atItsTime(timers []*state.Timers[string], e event) error { return timers[0].Set(e.Key, e.At) }
@@ -207,4 +209,47 @@ func TestACheckpointCompletesInABurstOfTimersAndARestoreGoesOnFromIt(t *testing.
 	describe(&job, func() {})
 	check(t, job.Run(t.Context(), inMemory(stored)))
 	same(t, rows.sorted(), want...)
+}
+
+func TestAPauseInABurstOfTimersDoesNotChangeWhichRecordsAreLate(t *testing.T) {
+	const keys = 12_000
+	var events []event
+	for i := range keys {
+		events = append(events, event{fmt.Sprint(i), 0})
+	}
+	events = append(events, event{"a", 10}, event{"a", 30}, event{"late", 15})
+	synctest.Test(t, func(t *testing.T) {
+		var job flow.Job
+		job.Parallelism = 1
+		late := &list[string]{}
+		flow.Process(byKey(flow.Read(&job, "in", flow.Slice(events, timeOf))), "windows", func(store *cairn.Store, emit func(string) error) (flow.Stage[string, event], error) {
+			return window.Collect(store, "w", codec.String, window.Tumbling(10*time.Millisecond), codec.Struct[event](),
+				func(window.Result[string, []event]) error { return emit(strings.Repeat("x", 1<<10)) },
+				func(l window.Late[string, event]) error { late.add(l.Key); return nil })
+		}).ToSink((&table{}).sink("rows"))
+		check(t, job.Run(t.Context(), inMemory(storage.NewMemory())))
+		same(t, late.all(), "late")
+	})
+}
+
+func TestTimersThatTheEndOfTheInputFiresMoveNoWatermarkFurtherOn(t *testing.T) {
+	stored := storage.NewMemory()
+	var firsts []event
+	for _, events := range [][]event{{{"a", 0}, {"b", 10}}, {{"a", 0}, {"b", 10}, {"a", 20}}} {
+		job := flow.Job{Parallelism: 1}
+		in := flow.Read(&job, "in", flow.Slice(events, timeOf))
+		far := alarms(in, "alarms", func(timers []*state.Timers[string], e event) error { return timers[0].Set("far", e.At+5000) })
+		out := gather(flow.Join(byKey(in), byKey(far), "firsts", func(store *cairn.Store, emit func(event) error) (flow.JoinStage[string, event, event], error) {
+			seen, err := state.NewValue(store, "seen", codec.String, codec.Bool, state.TTL{After: time.Second, EventTime: true})
+			return both{flow.StageFunc[string, event](func(key string, _ int64, e event) error {
+				if _, found, err := seen.Get(key); found || key == "far" || err != nil {
+					return err
+				}
+				return cmp.Or(seen.Set(key, true), emit(e))
+			})}, err
+		}))
+		check(t, job.Run(t.Context(), inMemory(stored)))
+		firsts = append(firsts, out.all()...)
+	}
+	same(t, firsts, event{"a", 0}, event{"b", 10})
 }

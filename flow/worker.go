@@ -65,13 +65,13 @@ func (w *worker[K, T]) workRound() error {
 	if err != nil {
 		return err
 	}
-	if err := w.process(w.merge(), watermark); err != nil {
+	if err := w.process(w.merge(), min(watermark, w.round.reached)); err != nil {
 		return err
 	}
 	if err := w.advance(watermark); err != nil {
 		return err
 	}
-	if w.ticker != nil && w.watermark != state.EndOfInput {
+	if w.ticker != nil && !w.paused && w.watermark != state.EndOfInput {
 		if err := w.fire(w.ticker.Tick, w.run.now().UnixMilli()); err != nil {
 			return err
 		}
@@ -155,6 +155,7 @@ func (w *worker[K, T]) process(items []item[K, T], limit int64) error {
 	return nil
 }
 
+// advance is tried again during a pause, so that the store learns which records are late by then.
 func (w *worker[K, T]) advance(watermark int64) error {
 	if watermark <= w.watermark {
 		return nil
@@ -167,10 +168,7 @@ func (w *worker[K, T]) advance(watermark int64) error {
 }
 
 func (w *worker[K, T]) fire(timers func(to int64) error, to int64) error {
-	if w.paused {
-		return nil
-	}
-	w.firing = true
+	w.firing, w.paused = true, false
 	state.SetRecordTime(w.store, math.MinInt64)
 	err := timers(to)
 	if w.firing = false; !w.paused {
