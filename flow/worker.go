@@ -193,7 +193,7 @@ func (w *worker[K, T]) betweenTimers() error {
 	if w.fired < burstTimers {
 		return w.run.ctx.Err()
 	}
-	if w.paused = w.barriers < w.run.barriers.Load() || uncut >= cutBytes || backlogged(w.store); w.paused {
+	if w.paused = w.paused || w.barriers < w.run.barriers.Load() || uncut >= cutBytes || backlogged(w.store); w.paused {
 		return errPaused
 	}
 	return w.run.ctx.Err()
