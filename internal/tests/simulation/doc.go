@@ -2,9 +2,9 @@
 // model. It has only tests, which use the public API:
 //
 //   - TestRandomStoreAgreesWithModel: one store, on each delegate, through random
-//     checkpoints, materializations, savepoints, rewinds and crashes.
+//     checkpoints, materializations, savepoints, rewinds, crashes and promotions of its follower.
 //   - TestSimulatedJobs: jobs of many tasks in simulated time, on storage and a
-//     network that misbehave, with crashes, rival owners and power loss.
+//     network that misbehave, with crashes, rival owners, followers and power loss.
 //   - TestFaultAtEveryCall: one fixed run, crashed or failed at each I/O call in turn.
 //   - TestLocalFaultAtEveryCall: rescales, savepoints and tools, with each call to the local disk failed in turn.
 //   - TestResourcesLevelOff: a long run in real time, which only -soak starts.

@@ -27,7 +27,7 @@ var jobEvents = []string{
 	"savepoint completed", "stop", "started from a savepoint", "started from an older checkpoint", "started from nothing",
 	"cut failed: upload_failed", "cut failed: declined", "cut failed: timed_out", "cut failed: commit_failed",
 	"cut failed: subsumed", "cut failed: failover", "cut failed: savepoint_failed",
-	"recovered without a restart",
+	"recovered without a restart", "follower read", "promotion", "two promotions at once",
 }
 
 // patience bounds each wait for the job to do something by itself.

@@ -97,7 +97,7 @@ func (r *reader) exhausted() bool {
 
 // tables is a task's keyed, broadcast and union state: to a store what a model is to a map.
 type tables struct {
-	store     *cairn.Store
+	store     state.Handle
 	task      cairn.TaskID
 	router    *state.Router[string]
 	values    *state.Value[string, string]
@@ -114,30 +114,40 @@ type tables struct {
 }
 
 func openTables(store *cairn.Store) (*tables, error) {
-	info := store.Info()
+	t, err := declareTables(store, store.Info())
+	if err == nil {
+		t.clocks, err = openClocks(store, t.owns)
+	}
+	if err = errors.Join(err, checkShapes(store)); err != nil {
+		return nil, err
+	}
+	if t.task.Index == 0 {
+		t.handled = t.restoredCount
+	}
+	return t, t.counts.Set([]int64{t.handled})
+}
+
+// declareTables leaves out the clocks, and writes nothing.
+func declareTables(store state.Handle, info cairn.Info) (*tables, error) {
 	t := &tables{store: store, task: info.Task}
-	var errs [7 + keyedPartitions]error
+	var errs [6 + keyedPartitions]error
 	t.router, errs[0] = state.NewRouter(codec.String, info.KeyGroups, info.Parallelism)
 	t.values, errs[1] = state.NewValue(store, "values", codec.String, codec.String)
 	t.lists, errs[2] = state.NewList(store, "lists", codec.String, codec.String)
 	t.maps, errs[3] = state.NewMap(store, "maps", codec.String, codec.Int64, codec.String)
 	t.broadcast, errs[4] = state.NewBroadcastMap(store, "broadcast", codec.Int64, codec.String)
 	t.counts, errs[5] = state.NewUnionList(store, "counts", codec.Int64)
-	t.clocks, errs[6] = openClocks(store, t.owns)
 	for i := range t.timers {
-		t.timers[i], errs[7+i] = state.NewEventTimers(store, timersName(i), codec.String)
+		t.timers[i], errs[6+i] = state.NewEventTimers(store, timersName(i), codec.String)
 	}
-	if err := errors.Join(append(errs[:], checkShapes(store))...); err != nil {
+	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
 	counts, err := t.counts.Get()
 	for _, count := range counts {
 		t.restoredCount += count
 	}
-	if info.Task.Index == 0 {
-		t.handled = t.restoredCount
-	}
-	return t, errors.Join(err, t.counts.Set([]int64{t.handled}))
+	return t, err
 }
 
 func (t *tables) owns(key string) bool {
@@ -229,7 +239,9 @@ func (t *tables) dump() (model, error) {
 }
 
 // check compares the task's state with its share of the whole.
-func (t *tables) check(whole model) error {
+func (t *tables) check(whole model) error { return errors.Join(t.compare(whole), t.clocks.check()) }
+
+func (t *tables) compare(whole model) error {
 	want := maps.Clone(whole)
 	maps.DeleteFunc(want, func(c cell, _ string) bool { return c.state != "broadcast" && !t.owns(c.key) })
 	for i := range t.timers {
@@ -243,7 +255,7 @@ func (t *tables) check(whole model) error {
 	if err == nil && !maps.Equal(got, want) {
 		err = fmt.Errorf("%w on task %s: %s", errWrongState, t.task, differences(got, want))
 	}
-	return errors.Join(err, t.clocks.check())
+	return err
 }
 
 // checkTimers fires all that are pending, so the store is of no further use.

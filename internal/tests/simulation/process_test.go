@@ -34,6 +34,10 @@ type process struct {
 	cancel context.CancelFunc
 	ended  atomic.Bool
 
+	// standBy is how long the process follows the job before it takes over, with the followers that it then has.
+	standBy   time.Duration
+	followers map[cairn.TaskID]*cairn.Follower
+
 	parallelism map[string]int
 	options     cairn.Options
 	sink        filesink.Config
@@ -84,6 +88,7 @@ func (p *process) tasksOf(operator string) (ids []cairn.TaskID) {
 func (p *process) main() {
 	defer p.ended.Store(true)
 	defer p.cancel()
+	defer p.closeFollowers()
 	err := p.openJob()
 	if err == nil {
 		err = p.work()
@@ -113,6 +118,9 @@ func (p *process) openJob() (err error) {
 		return err
 	}
 	if p.sink, err = p.sinkConfig(); err != nil {
+		return err
+	}
+	if err := p.followJob(); err != nil {
 		return err
 	}
 	var shape cairn.JobOptions
@@ -178,6 +186,7 @@ func (p *process) work() error {
 		return errors.Join(err, p.job.Err())
 	}
 	p.background.Go(p.watchHeads)
+	p.background.Go(p.watchState)
 	for {
 		if err := errors.Join(sleep(p.ctx, tick), p.job.Err()); err != nil {
 			return err

@@ -14,23 +14,35 @@ type standalone struct {
 	*cairn.Store
 	*access
 	history *history
+	asked   *lineage
 	reader  *reader
 	tables  *tables
 }
 
 // openStandalone opens a store on the lineage that is wanted, and checks what it restores.
 func openStandalone(ctx context.Context, h *history, a *access, options cairn.Options, ballast int) (*standalone, error) {
-	s, asked := &standalone{access: a, history: h}, h.wanted()
-	options.Listener.CheckpointEnded = func(result cairn.Result, err error) {
-		h.ended(s.Info().Attempt.Epoch, s.Info().Lineage, result, err)
-	}
-	options, err := a.options(ctx, options, asked)
+	s, options, err := newStandalone(ctx, h, a, options)
 	if err == nil {
 		s.Store, err = cairn.Open(ctx, options)
 	}
 	if err != nil {
 		return nil, err
 	}
+	return s.declare(ballast)
+}
+
+// newStandalone returns what is to get its Store from the options that it completes.
+func newStandalone(ctx context.Context, h *history, a *access, options cairn.Options) (*standalone, cairn.Options, error) {
+	s := &standalone{access: a, history: h, asked: h.wanted()}
+	options.Listener.CheckpointEnded = func(result cairn.Result, err error) {
+		h.ended(s.Info().Attempt.Epoch, s.Info().Lineage, result, err)
+	}
+	options, err := a.options(ctx, options, s.asked)
+	return s, options, err
+}
+
+func (s *standalone) declare(ballast int) (_ *standalone, err error) {
+	h, asked := s.history, s.asked
 	if s.reader, err = openReader(s.Store, h, keyedPartitionList, ballast); err == nil {
 		s.tables, err = openTables(s.Store)
 	}

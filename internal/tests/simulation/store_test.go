@@ -15,6 +15,7 @@ var storeEvents = []string{
 	"canonical savepoint", "stop", "crash", "power loss", "clean close", "change of delegate",
 	"started from a savepoint", "started from an older checkpoint", "started from nothing",
 	"opened on lsm", "opened on memory", "local tables reused",
+	"follower read", "follower outlived a rewind", "promotion", "two promotions at once",
 }
 
 func TestRandomStoreAgreesWithModel(t *testing.T) {
@@ -22,6 +23,7 @@ func TestRandomStoreAgreesWithModel(t *testing.T) {
 	forEachSeed(t, usualSeeds, storeEvents, func(r *run) {
 		w := newStoreWalk(r)
 		defer func() { _ = w.store.Close() }()
+		defer w.dropStandby()
 		for range steps {
 			must(t, w.step())
 		}
@@ -39,6 +41,8 @@ type storeWalk struct {
 	options cairn.Options
 	ballast int
 	store   *standalone
+	// standby follows the store, and may be nil.
+	standby *standby
 	// destinations counts the savepoints begun, and saving is the latest that was not waited for.
 	destinations int
 	saving       *cairn.Pending
@@ -82,11 +86,17 @@ func (w *storeWalk) reopen() error {
 	if err := errors.Join(w.store.Close(), w.site.verify(stateLocation, false)); err != nil {
 		return err
 	}
+	if w.standby != nil && w.standby.asked == w.wanted() && w.dice.percent(60) {
+		return w.promote()
+	}
 	return w.open()
 }
 
 func (w *storeWalk) step() error {
 	ctx := w.t.Context()
+	if err := w.stepStandby(); err != nil {
+		return err
+	}
 	switch roll := w.dice.below(100); {
 	case roll < 40:
 		return w.store.write(1 + w.dice.below(20))
@@ -125,6 +135,7 @@ func (w *storeWalk) crash() {
 	w.note("crash")
 	if w.store.dead.Store(true); w.site.disk != nil {
 		w.note("power loss")
+		w.dropStandby()
 		w.site = w.site.afterPowerLoss(w.seed, pick(w.dice, 0, 50))
 	}
 }
@@ -148,6 +159,7 @@ func (w *storeWalk) savepoint(options cairn.SavepointOptions) (err error) {
 	}
 	if options.Canonical && !w.changedDelegate {
 		w.note("change of delegate")
+		w.dropStandby()
 		w.options.Delegate, w.changedDelegate = delegates[(w.seed+1)%2], true
 		w.rewindTo(location)
 	} else if w.dice.percent(50) {

@@ -63,7 +63,7 @@ func (p *process) openTask(id cairn.TaskID) (*task, error) {
 		p.note("restore of several parts")
 	}
 	up, down := &link{process: p}, &link{process: p}
-	store, err := cairn.OpenTask(p.ctx, p.options, carried(p.run, assignment), func(report cairn.Report) {
+	store, err := p.openOrPromote(carried(p.run, assignment), func(report cairn.Report) {
 		up.send("report", func() { p.receive(carried(p.run, report)) })
 	})
 	if err != nil {

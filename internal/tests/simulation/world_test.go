@@ -98,9 +98,18 @@ func newWorld(r *run) *world {
 
 // launch starts a process, perhaps at another parallelism than the last.
 func (w *world) launch() {
+	var standBy time.Duration
+	if w.director.percent(30) {
+		standBy = w.director.upTo(longestStandby)
+	}
+	w.launchAfter(standBy)
+}
+
+// launchAfter has the process follow the job for some time first, unless that is 0.
+func (w *world) launchAfter(standBy time.Duration) {
 	number := uint64(len(w.processes) + 1)
 	p := &process{
-		world: w, name: fmt.Sprint("process ", number), asked: w.wanted(), tasks: map[cairn.TaskID]*task{},
+		world: w, name: fmt.Sprint("process ", number), asked: w.wanted(), standBy: standBy, tasks: map[cairn.TaskID]*task{},
 		dice: newDice(w.seed, 2*number), faults: newDice(w.seed, 2*number+1),
 		parallelism: map[string]int{readOperator: 1 + w.director.below(2), applyOperator: 1 + w.director.below(4), copyOperator: 1 + w.director.below(2)},
 	}
@@ -161,6 +170,11 @@ func (w *world) storm() {
 			w.launch()
 		case roll < 34 && w.site.disk != nil:
 			w.cutPower()
+		case roll >= 78 && roll < 85:
+			w.note("two promotions at once")
+			standBy := w.director.upTo(longestStandby)
+			w.launchAfter(standBy)
+			w.launchAfter(standBy)
 		case roll >= 85:
 			must(w.t, w.site.verify(stateLocation, false))
 		}
