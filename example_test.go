@@ -175,3 +175,34 @@ func ExampleResources() {
 	// orders <nil>
 	// payments <nil>
 }
+
+// A follower answers queries as of a checkpoint, and takes over when the owner has gone.
+func ExampleFollower() {
+	ctx := context.Background()
+	dir, remove := scratch()
+	defer remove()
+	countWord(ctx, dir, "stone")
+
+	follower, err := cairn.Follow(ctx, cairn.Options{Location: dir})
+	check(err)
+	defer follower.Close()
+
+	check(follower.Read(func(view *cairn.View) error { // from any goroutine
+		counts, err := state.NewValue(view, "counts", codec.String, codec.Int64)
+		if err != nil {
+			return err
+		}
+		n, _, err := counts.Get("stone")
+		fmt.Println(n, "at checkpoint", view.Checkpoint)
+		return err
+	}))
+
+	store, err := follower.Promote(ctx) // as cairn.Open, without the download
+	check(err)
+	defer store.Close()
+	fmt.Println("restored checkpoint", *store.Info().Restored)
+	// Output:
+	// stone 1
+	// 1 at checkpoint 1
+	// restored checkpoint 1
+}

@@ -19,11 +19,17 @@ type taskView struct {
 	health error
 }
 
+type followerView struct {
+	cairn.FollowerStats
+	health error
+}
+
 // Prometheus keeps the label "job" for itself.
 var (
-	ofJob     = family[jobView]{"name"}
-	ofStorage = family[cairn.StorageStats]{"name", "task"}
-	ofTask    = family[taskView]{"name", "task"}
+	ofJob      = family[jobView]{"name"}
+	ofStorage  = family[cairn.StorageStats]{"name", "task"}
+	ofTask     = family[taskView]{"name", "task"}
+	ofFollower = family[followerView]{"name", "task"}
 )
 
 func healthy(health error) float64 {
@@ -147,4 +153,17 @@ var taskMetrics = []metric[taskView]{
 		func(v taskView) float64 { return v.RestoreTime.Seconds() }),
 	ofTask.gauge("cairn_restore_reused_bytes", "Size of the tables that the restore found on the local disk.",
 		func(v taskView) float64 { return float64(v.ReusedBytes) }),
+}
+
+var followerMetrics = []metric[followerView]{
+	ofFollower.gauge("cairn_follower_healthy", "1 if the follower's Health is nil.",
+		func(v followerView) float64 { return healthy(v.health) }),
+	ofFollower.gauge("cairn_follower_lag_seconds", "Time since the follower's checkpoint was last known to be the latest.",
+		func(v followerView) float64 { return v.Lag.Seconds() }),
+	ofFollower.gauge("cairn_follower_checkpoints_behind", "Checkpoints that the follower has heard of and not yet copied.",
+		func(v followerView) float64 { return float64(v.Behind) }),
+	ofFollower.gauge("cairn_follower_disk_bytes", "Size of the follower's delegate's local files.",
+		func(v followerView) float64 { return float64(v.DiskBytes) }),
+	ofFollower.counter("cairn_follower_read_bytes_total", "Bytes that the follower has read from storage.",
+		func(v followerView) float64 { return float64(v.Storage.BytesRead) }),
 }

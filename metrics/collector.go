@@ -54,6 +54,23 @@ func (c *Collector) AddStores(stores iter.Seq2[string, *cairn.Store]) (remove fu
 	})
 }
 
+// AddFollower shows a follower until remove is called.
+func (c *Collector) AddFollower(name string, follower *cairn.Follower) (remove func()) {
+	return c.add(func(s *scrape) { s.follower(name, follower) })
+}
+
+// AddFollowers is AddStores for followers, such as the Followers of a kafka.Runner.
+func (c *Collector) AddFollowers(followers iter.Seq2[string, *cairn.Follower]) (remove func()) {
+	return c.add(func(s *scrape) {
+		if followers == nil {
+			return
+		}
+		for name, follower := range followers {
+			s.follower(name, follower)
+		}
+	})
+}
+
 func (c *Collector) add(added source) (remove func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -70,6 +87,7 @@ func (c *Collector) Describe(descriptions chan<- *prometheus.Desc) {
 	describe(descriptions, jobMetrics)
 	describe(descriptions, storageMetrics)
 	describe(descriptions, taskMetrics)
+	describe(descriptions, followerMetrics)
 }
 
 // Collect implements [prometheus.Collector].
@@ -77,7 +95,7 @@ func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 	c.mu.Lock()
 	sources := slices.Clone(c.sources)
 	c.mu.Unlock()
-	s := &scrape{metrics: metrics, seen: map[[2]string]bool{}}
+	s := &scrape{metrics: metrics, owners: claims{}, followers: claims{}}
 	for _, collect := range slices.Backward(sources) {
 		(*collect)(s)
 	}
@@ -85,14 +103,17 @@ func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 
 type scrape struct {
 	metrics chan<- prometheus.Metric
-	seen    map[[2]string]bool
+	// A follower may have the labels of the store that it follows.
+	owners, followers claims
 }
 
+type claims map[[2]string]bool
+
 // claim returns a name and a task as label values, or false if the scrape has them already.
-func (s *scrape) claim(name, task string) (labels []string, free bool) {
+func (c claims) claim(name, task string) (labels []string, free bool) {
 	key := [2]string{strings.ToValidUTF8(name, "\uFFFD"), strings.ToValidUTF8(task, "\uFFFD")}
-	free = !s.seen[key]
-	s.seen[key] = true
+	free = !c[key]
+	c[key] = true
 	return key[:], free
 }
 
@@ -100,7 +121,7 @@ func (s *scrape) job(name string, job *cairn.Job) {
 	if job == nil {
 		return
 	}
-	if labels, free := s.claim(name, ""); free {
+	if labels, free := s.owners.claim(name, ""); free {
 		stats := job.Stats()
 		collect(s.metrics, jobMetrics, jobView{stats.Checkpoints, job.Health()}, labels[:1])
 		collect(s.metrics, storageMetrics, stats.Storage, labels)
@@ -112,11 +133,20 @@ func (s *scrape) store(name string, store *cairn.Store) {
 		return
 	}
 	s.job(name, store.Job())
-	if labels, free := s.claim(name, store.Info().Task.String()); free {
+	if labels, free := s.owners.claim(name, store.Info().Task.String()); free {
 		stats := store.Stats()
 		collect(s.metrics, taskMetrics, taskView{stats, store.Health()}, labels)
 		if store.Job() == nil {
 			collect(s.metrics, storageMetrics, stats.Storage, labels)
 		}
+	}
+}
+
+func (s *scrape) follower(name string, follower *cairn.Follower) {
+	if follower == nil {
+		return
+	}
+	if labels, free := s.followers.claim(name, follower.Task().String()); free {
+		collect(s.metrics, followerMetrics, followerView{follower.Stats(), follower.Health()}, labels)
 	}
 }

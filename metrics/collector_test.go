@@ -219,6 +219,35 @@ func TestBackPressureMissesAndStorageTraffic(t *testing.T) {
 	})
 }
 
+func (w *watched) follow() *cairn.Follower {
+	follower, err := cairn.Follow(w.t.Context(), options(w.location))
+	check(w.t, err)
+	w.t.Cleanup(func() { check(w.t, follower.Close()) })
+	w.collector.AddFollower("s", follower)
+	return follower
+}
+
+func TestAFollowersLagShowsBesideItsStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := watch(t)
+		check(t, w.writeAndCheckpoint("a"))
+		follower := w.follow()
+		w.collector.AddFollowers(maps.All(map[string]*cairn.Follower{"s": follower, "nil": nil}))
+		w.location.Fail(faultstore.Read, "data/")
+		check(t, w.writeAndCheckpoint("b"))
+		time.Sleep(20 * time.Second)
+		want(t, &w.collector, map[string]float64{
+			"cairn_store_healthy s main/0": 1, "cairn_follower_healthy s main/0": 0,
+			"cairn_follower_checkpoints_behind s main/0": 1, "cairn_follower_lag_seconds s main/0": 20,
+		})
+		w.location.SetHook(nil)
+		check(t, follower.CatchUp(t.Context()))
+		want(t, &w.collector, map[string]float64{
+			"cairn_follower_healthy s main/0": 1, "cairn_follower_checkpoints_behind s main/0": 0, "cairn_follower_lag_seconds s main/0": 0,
+		})
+	})
+}
+
 func TestStoresComeAndGo(t *testing.T) {
 	var collector metrics.Collector
 	first, second := watch(t), watch(t)
@@ -294,6 +323,7 @@ func TestDocsNameExactlyTheMetricsThatExist(t *testing.T) {
 	w := watch(t)
 	check(t, w.writeAndCheckpoint("a"))
 	check(t, w.Materialize(t.Context()))
+	w.follow()
 	series := scrape(t, &w.collector)
 	exists := map[string]bool{}
 	for name := range series {

@@ -12,7 +12,7 @@ import (
 	"github.com/cairn-state/cairn/ref"
 )
 
-// Handle is what states are declared on: a *cairn.Store, or an operator from package offline.
+// Handle is what states are declared on: a *cairn.Store, a follower's *cairn.View, or an operator from package offline.
 type Handle = rawstate.Handle
 
 var (
