@@ -45,7 +45,11 @@ type Session struct {
 
 // Open opens a store, with a runner at the start of the workload. The caller closes the store.
 func Open(ctx context.Context, w workload.Workload, options cairn.Options) (*Session, error) {
-	store, err := cairn.Open(ctx, options)
+	return begin(w, func() (*cairn.Store, error) { return cairn.Open(ctx, options) })
+}
+
+func begin(w workload.Workload, open func() (*cairn.Store, error)) (*Session, error) {
+	store, err := open()
 	if err != nil {
 		return nil, err
 	}
@@ -60,8 +64,17 @@ func Open(ctx context.Context, w workload.Workload, options cairn.Options) (*Ses
 
 // Restore is Open followed by one read, and returns how long both took.
 func Restore(ctx context.Context, w workload.Workload, options cairn.Options) (*Session, time.Duration, error) {
+	return untilFirstRead(w, func() (*cairn.Store, error) { return cairn.Open(ctx, options) })
+}
+
+// Promote is Restore from a follower.
+func Promote(ctx context.Context, w workload.Workload, follower *cairn.Follower) (*Session, time.Duration, error) {
+	return untilFirstRead(w, func() (*cairn.Store, error) { return follower.Promote(ctx) })
+}
+
+func untilFirstRead(w workload.Workload, open func() (*cairn.Store, error)) (*Session, time.Duration, error) {
 	start := time.Now()
-	s, err := Open(ctx, w, options)
+	s, err := begin(w, open)
 	if err != nil {
 		return nil, 0, err
 	}
