@@ -34,6 +34,10 @@ type Options struct {
 	// is refused, since each partition numbers its own. Start.Empty lets a group that has
 	// made progress begin again without state. Checkpoints.Every defaults to 5 seconds.
 	Store cairn.Options
+	// Standbys is how many other workers follow each partition, to take it over without a download
+	// and to answer [Runner.Read]. With the default balancer, a partition whose owner has gone goes
+	// to one of them. Give all workers the same number. Each follower counts in Store.Resources.
+	Standbys int
 
 	// AtLeastOnce makes Emit send each record at once, outside any transaction. After
 	// a failure some are repeated, and a paused worker may send old ones late.
@@ -100,6 +104,8 @@ func (o Options) validate() error {
 		return errors.New("set Options.Group to the name of the consumer group")
 	case (o.Store.Location == "") == (o.Store.Storage == nil):
 		return errors.New("set exactly one of Options.Store.Location and Options.Store.Storage")
+	case o.Standbys < 0:
+		return errors.New("the number in Options.Standbys is negative")
 	case o.Store.Start.Checkpoint != nil:
 		return errors.New("a runner cannot start from a checkpoint ID, since each partition has its own; start from a savepoint")
 	}

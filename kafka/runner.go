@@ -31,18 +31,22 @@ type Runner[S any] struct {
 	logger   *slog.Logger
 	ran      atomic.Bool
 	counters counters
+	// rosterErr is why the worker cannot tell which partitions to follow.
+	rosterErr atomic.Error
 
 	// Run sets these before any partition is assigned.
 	partitions atomic.Int32
 	// handover limits the last checkpoint of a partition that is given up.
-	handover time.Duration
-	end      context.CancelFunc
-	tenures  sync.WaitGroup
+	handover  time.Duration
+	balancers []kgo.GroupBalancer
+	end       context.CancelFunc
+	tenures   sync.WaitGroup
 
 	mu    sync.Mutex
 	owned map[int32]*tenure[S]
 	// latest has each partition's last tenure, even if that is over.
-	latest map[int32]*tenure[S]
+	latest   map[int32]*tenure[S]
+	standbys map[int32]*standby
 	// closed refuses new partitions, once the runner is ending or has stopped with a savepoint.
 	closed bool
 	err    error
@@ -65,7 +69,7 @@ func New[S any](options Options, handler Handler[S]) (*Runner[S], error) {
 	}
 	return &Runner[S]{
 		options: options, handler: handler, root: root, logger: options.Store.Logger.With("group", options.Group),
-		owned: map[int32]*tenure[S]{}, latest: map[int32]*tenure[S]{},
+		owned: map[int32]*tenure[S]{}, latest: map[int32]*tenure[S]{}, standbys: map[int32]*standby{},
 	}, nil
 }
 
@@ -95,7 +99,7 @@ func (r *Runner[S]) run(ctx context.Context) error {
 	life := context.WithoutCancel(ctx)
 	lead := r.options.Topics[0]
 	group, err := r.options.newLastingClient(
-		kgo.ConsumerGroup(r.options.Group), kgo.ConsumeTopics(lead), kgo.DisableAutoCommit(),
+		kgo.ConsumerGroup(r.options.Group), kgo.ConsumeTopics(lead), kgo.DisableAutoCommit(), kgo.Balancers(r.balancers...),
 		kgo.AdjustFetchOffsetsFn(func(context.Context, map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 			return map[string]map[int32]kgo.Offset{}, nil
 		}),
@@ -117,6 +121,7 @@ func (r *Runner[S]) run(ctx context.Context) error {
 	var watchers sync.WaitGroup
 	watchers.Go(func() { r.watchGroup(ctx, group) })
 	watchers.Go(func() { r.watchCount(ctx, group) })
+	watchers.Go(func() { r.watchStandbys(ctx, group) })
 	watchers.Wait()
 
 	r.refuseNew()
@@ -138,7 +143,7 @@ func (r *Runner[S]) prepare(ctx context.Context) error {
 		return err
 	}
 	rebalance, _ := client.OptValue(kgo.RebalanceTimeout).(time.Duration)
-	r.handover = rebalance / 2
+	r.handover, r.balancers = rebalance/2, r.chooseBalancers(client)
 	partitions, _, err := describeTopics(ctx, client, r.options.Topics)
 	if err != nil {
 		return err
@@ -341,7 +346,7 @@ func (r *Runner[S]) Stores() iter.Seq2[string, *cairn.Store] {
 
 // Health returns nil if all is well. Otherwise it says why the runner has failed,
 // is out of its group, is reopening a partition, cannot fetch or publish, or has time
-// that does not move, or what its stores complain of.
+// that does not move, or what its stores and followers complain of.
 func (r *Runner[S]) Health() error {
 	r.mu.Lock()
 	failures := []error{r.err, r.groupErr}
@@ -352,7 +357,7 @@ func (r *Runner[S]) Health() error {
 			failures = append(failures, t.named(s.health()))
 		}
 	}
-	return errors.Join(failures...)
+	return errors.Join(append(failures, r.standbyHealth())...)
 }
 
 // Stats is what a runner has counted since it was made. A record that is read again after a failure counts again.

@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cairn-state/cairn"
-	"github.com/cairn-state/cairn/internal/store/partitioned"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
 	"github.com/cairn-state/cairn/sink"
 )
@@ -56,7 +55,7 @@ func runSession[S any](t *tenure[S]) (err error) {
 	if err := t.confirm(); err != nil {
 		return err
 	}
-	if s.store, err = s.openStore(); err != nil {
+	if s.store, err = t.runner.openStore(s.ctx, t.number); err != nil {
 		return err
 	}
 	defer func() {
@@ -115,20 +114,6 @@ func (s *session[S]) passOver(failure error) (allowed bool) {
 		s.warn("a record is passed over", failure)
 	}
 	return allowed
-}
-
-func (s *session[S]) openStore() (store *cairn.Store, err error) {
-	options := s.options.Store
-	options.Location, options.Logger = "", s.logger
-	if options.Storage, err = partitioned.Part(s.tenure.runner.root, s.number); err != nil {
-		return nil, err
-	}
-	if savepoint := options.Start.Savepoint; savepoint != nil {
-		if options.Start.Savepoint, err = partitioned.Part(savepoint, s.number); err != nil {
-			return nil, err
-		}
-	}
-	return cairn.Open(s.ctx, options)
 }
 
 // connect makes a reader for each topic, which does not fetch yet.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/examples/internal/fleet"
 	"github.com/cairn-state/cairn/examples/internal/flightdata"
@@ -22,7 +21,7 @@ type shard struct {
 	rows      *state.Cell[int64]
 }
 
-func declare(store *cairn.Store) (s shard, err error) {
+func declare(store state.Handle) (s shard, err error) {
 	if s.aircraft, err = state.NewValue(store, "aircraft", codec.String, codec.JSON[fleet.Totals]()); err != nil {
 		return s, err
 	}

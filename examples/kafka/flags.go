@@ -24,12 +24,12 @@ const maxPartitions = 1024
 
 type flags struct {
 	demo.Flags
-	brokers            []string
-	topic, group, http string
-	partitions         int
-	sessionTimeout     time.Duration
-	idleAfter          time.Duration
-	load, serve        bool
+	brokers              []string
+	topic, group, http   string
+	partitions, standbys int
+	sessionTimeout       time.Duration
+	idleAfter            time.Duration
+	load, serve          bool
 	// embedded says that brokers is this process's own.
 	embedded bool
 }
@@ -47,6 +47,7 @@ func parseFlags() (*flags, error) {
 	flag.StringVar(&f.group, "group", "aircraft", "consumer `group`; the second stage has the same name with -daily")
 	flag.StringVar(&f.http, "http", "127.0.0.1:0", "`address` to serve the state and metrics on; port 0 is any free one")
 	flag.IntVar(&f.partitions, "partitions", 8, "partitions of the topics that are made")
+	flag.IntVar(&f.standbys, "standbys", 1, "other workers that follow each partition, answer for it, and take it over")
 	flag.DurationVar(&f.sessionTimeout, "session-timeout", 45*time.Second, "silence after which the group drops a worker")
 	flag.DurationVar(&f.idleAfter, "idle-after", time.Minute, "silence after which a partition no longer keeps a day from ending")
 	flag.BoolVar(&f.load, "load", false, "with -brokers: make the topic, send -input, and exit")
@@ -92,7 +93,7 @@ func (w *worker) options(ctx context.Context) (first, second kafka.Options, err 
 	}
 	first = kafka.Options{
 		Brokers: f.brokers, Group: f.group, Topics: []string{f.topic}, RekeyTo: rekeyedTopic(f.topic), Store: store,
-		EventTime: departure, IdleAfter: f.idleAfter,
+		EventTime: departure, IdleAfter: f.idleAfter, Standbys: f.standbys,
 		Client: []kgo.Opt{kgo.SessionTimeout(f.sessionTimeout), kgo.HeartbeatInterval(f.sessionTimeout / 15)},
 	}
 	second = first

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/examples/internal/fleet"
 	"github.com/cairn-state/cairn/kafka"
 	"github.com/cairn-state/cairn/metrics"
@@ -25,6 +26,8 @@ func (w *worker) listen(ctx context.Context) (serve func(context.Context) error,
 	var collector metrics.Collector
 	collector.AddStores(w.runner.Stores())
 	collector.AddStores(w.daily.Stores())
+	collector.AddFollowers(w.runner.Followers())
+	collector.AddFollowers(w.daily.Followers())
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(&collector)
 
@@ -82,10 +85,22 @@ func (w *worker) serveAircraft(response http.ResponseWriter, request *http.Reque
 
 	var sum fleet.Totals
 	var found bool
-	err := w.runner.Do(request.Context(), partition, func(s shard) (err error) {
+	lookUp := func(s shard) (err error) {
 		sum, found, err = s.aircraft.Get(tail)
 		return err
+	}
+	// A follower answers as of a checkpoint, and holds nobody up. The owner has the latest.
+	err := w.runner.Read(partition, func(view *cairn.View) error {
+		response.Header().Set("Cairn-Checkpoint", fmt.Sprint(view.Checkpoint))
+		s, err := declare(view)
+		if err != nil {
+			return err
+		}
+		return lookUp(s)
 	})
+	if _, notFollowed := errors.AsType[*kafka.NotAssignedError](err); notFollowed {
+		err = w.runner.Do(request.Context(), partition, lookUp)
+	}
 	if err != nil {
 		return err
 	}

@@ -116,7 +116,7 @@ func TestEachWorkerServesItsOwnPartitions(t *testing.T) {
 	m.Start(flags + " -load -input in.csv").Fails("TOPIC_ALREADY_EXISTS")
 
 	flags += " -state state -session-timeout 6s -http "
-	first, second := freeAddress(t), freeAddress(t)
+	first, second, third := freeAddress(t), freeAddress(t), freeAddress(t)
 	workers := []*e2e.Child{m.Start(flags + first)}
 	for path, want := range map[string]string{
 		"/aircraft/N1":      `200 application/json {"Flights":2,"Miles":200,"MaxDelay":-2}`,
@@ -133,9 +133,11 @@ func TestEachWorkerServesItsOwnPartitions(t *testing.T) {
 		stores := fmt.Sprintf(`cairn_job_healthy{name="%s/`, topic)
 		return strings.Count(get(first, "/metrics"), stores) == 1 && strings.Count(get(second, "/metrics"), stores) == 1
 	})
-	if answers := get(first, "/aircraft/N1") + get(second, "/aircraft/N1"); !strings.Contains(answers, "421 ") || !strings.Contains(answers, `"Flights":2`) {
-		t.Errorf("want the totals from one worker and a refusal from the other:\n%s", answers)
-	}
+	kafkatest.Eventually(t, "the owner and its follower both have the totals", func() bool {
+		return strings.Count(get(first, "/aircraft/N1")+get(second, "/aircraft/N1"), `"Flights":2`) == 2
+	})
+	workers = append(workers, m.Start(flags+third+" -standbys 0"))
+	kafkatest.Eventually(t, "a worker with neither refuses", func() bool { return strings.Contains(get(third, "/aircraft/N1"), "421 ") })
 	for _, worker := range workers {
 		worker.Signal(os.Interrupt)
 		if _, stderr, succeeded := worker.Wait(); !succeeded {
