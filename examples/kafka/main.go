@@ -1,6 +1,6 @@
 // Kafka is a job of two stages, each a consumer group, with every result exactly once.
-// The first keeps totals for each aircraft, emits them, serves them over HTTP, and
-// re-keys the flights by destination. The second counts each destination's flights by day.
+// The first keeps totals for each aircraft, emits them, serves them over HTTP from owners and followers,
+// and re-keys the flights by destination. The second counts each destination's flights by day.
 //
 // With no flags it starts a broker of its own on loopback, loads a bundled month,
 // and ends when that is counted. With -brokers it is one worker of real groups:
