@@ -26,6 +26,7 @@ type clocks struct {
 	recent *state.Value[string, bool]
 	// expiries has the time at which each key of recent is to expire, and marks the watermark of each probe.
 	expiries, marks *state.Value[string, int64]
+	windows         *windows
 }
 
 func openClocks(store *cairn.Store, owns func(string) bool) (*clocks, error) {
@@ -33,7 +34,8 @@ func openClocks(store *cairn.Store, owns func(string) bool) (*clocks, error) {
 	recent, err2 := state.NewValue(store, "recent", codec.String, codec.Bool, state.TTL{After: lifetime * time.Millisecond, EventTime: true})
 	expiries, err3 := state.NewValue(store, "expiries", codec.String, codec.Int64)
 	marks, err4 := state.NewValue(store, "marks", codec.String, codec.Int64)
-	return &clocks{owns, idle, recent, expiries, marks}, errors.Join(err1, err2, err3, err4)
+	windows, err5 := openWindows(store)
+	return &clocks{owns, idle, recent, expiries, marks, windows}, errors.Join(err1, err2, err3, err4, err5)
 }
 
 func (c *clocks) watermark(key string) (int64, error) {
@@ -44,10 +46,10 @@ func (c *clocks) watermark(key string) (int64, error) {
 	return at, err
 }
 
-// touch writes a key under the TTL, for a record whose time the store has been given.
+// touch writes a key under the TTL and into the windows, for a record whose time the store has been given.
 func (c *clocks) touch(key string, at int64) error {
 	watermark, err := c.watermark(key)
-	return errors.Join(err, c.recent.Set(key, true), c.expiries.Set(key, max(at, watermark)+lifetime))
+	return errors.Join(err, c.recent.Set(key, true), c.expiries.Set(key, max(at, watermark)+lifetime), c.windows.add(key, at))
 }
 
 // eachMoved calls moved for each probe of this task whose watermark is not the one noted.
@@ -74,6 +76,9 @@ func (c *clocks) eachMoved(moved func(key string, noted, now int64) error) error
 
 // noteWatermarks is called after event time has been advanced.
 func (c *clocks) noteWatermarks() error {
+	if err := c.windows.advance(); err != nil {
+		return err
+	}
 	return c.eachMoved(func(key string, noted, now int64) error {
 		if now < noted {
 			return fmt.Errorf("%w: the watermark of %s fell from %d to %d", errWrongState, key, noted, now)
