@@ -1,11 +1,14 @@
 package window
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/state"
 )
 
-// slot places a record in a buffer: its time, and a number among the key's records of that time.
+// slot places a record in a buffer: its time, and a number that none of the key's other records has.
 type slot = codec.Pair[int64, int64]
 
 var slots = codec.PairOf(codec.Int64, codec.Int64)
@@ -15,34 +18,51 @@ func during(from, through int64) state.Span[slot] {
 	return state.From(slot{First: from}).Below(slot{First: through + 1})
 }
 
-// buffer holds each key's records in order of time, and then of arrival.
-type buffer[K, V any] struct{ *state.Map[K, slot, V] }
+// reservation is how many numbers a buffer takes with one write of operator state.
+const reservation = 1 << 20
 
-func newBuffer[K, V any](o *operator[K], part string, keys codec.Codec[K], records codec.Codec[V]) (buffer[K, V], error) {
-	m, err := state.NewMap(o.store, o.part(part), keys, slots, records)
-	return buffer[K, V]{m}, err
+// buffer holds each key's records in order of time, and then of arrival. It numbers
+// them as they come, so that adding one reads nothing.
+type buffer[K, V any] struct {
+	*state.Map[K, slot, V]
+	// reserved is above every number so far. A restored task goes on from the highest of all tasks.
+	reserved    *state.OperatorList[int64]
+	next, limit int64
 }
 
-func (b buffer[K, V]) append(key K, at int64, record V) (slot, error) {
-	last, found, err := first(b.Range(key, during(at, at).Backward()))
+func newBuffer[K, V any](o *operator[K], part string, keys codec.Codec[K], records codec.Codec[V]) (*buffer[K, V], error) {
+	m, err1 := state.NewMap(o.store, o.part(part), keys, slots, records)
+	reserved, err2 := state.NewUnionList(o.store, o.part(part+"-numbers"), codec.Int64)
+	return &buffer[K, V]{Map: m, reserved: reserved}, cmp.Or(err1, err2)
+}
+
+func (b *buffer[K, V]) append(key K, at int64, record V) (slot, error) {
+	if b.next < b.limit {
+		b.next++
+		placed := slot{First: at, Second: b.next}
+		return placed, b.Put(key, placed, record)
+	}
+	taken, err := b.reserved.Get()
 	if err != nil {
 		return slot{}, err
 	}
-	next := slot{First: at}
-	if found {
-		next.Second = last.Key.Second + 1
+	// The record goes first: if it is refused, nothing has changed.
+	placed := slot{First: at, Second: slices.Max(append(taken, 0)) + 1}
+	if err := b.Put(key, placed, record); err != nil {
+		return slot{}, err
 	}
-	return next, b.Put(key, next, record)
+	b.next, b.limit = placed.Second, placed.Second+reservation
+	return placed, b.reserved.Set([]int64{b.limit})
 }
 
 // These make a buffer the panes of collected sliding windows, with a pane for each millisecond.
 
-func (b buffer[K, V]) add(key K, at int64, record V, _ bool) (bool, error) {
-	placed, err := b.append(key, at, record)
-	return placed.Second > 0, err
+func (b *buffer[K, V]) add(key K, at int64, record V, _ bool) (bool, error) {
+	_, err := b.append(key, at, record)
+	return false, err
 }
 
-func (b buffer[K, V]) read(key K, span Span) (records []V, found bool, err error) {
+func (b *buffer[K, V]) read(key K, span Span) (records []V, found bool, err error) {
 	for entry, err := range b.Range(key, during(span.Start, span.End-1)) {
 		if err != nil {
 			return nil, false, err
@@ -52,11 +72,10 @@ func (b buffer[K, V]) read(key K, span Span) (records []V, found bool, err error
 	return records, len(records) > 0, nil
 }
 
-func (b buffer[K, V]) earliest(key K) (int64, bool, error) {
+func (b *buffer[K, V]) trim(key K, before int64) (int64, bool, error) {
+	if err := b.DeleteRange(key, state.Below(slot{First: before})); err != nil {
+		return 0, false, err
+	}
 	entry, found, err := first(b.All(key))
 	return entry.Key.First, found, err
-}
-
-func (b buffer[K, V]) dropBefore(key K, at int64) error {
-	return b.DeleteRange(key, state.Below(slot{First: at}))
 }

@@ -41,7 +41,7 @@ type stream[K, V any] struct {
 	index int64
 	// from and through are where a record's partners lie, and life is how long it waits for them.
 	from, through, life int64
-	records             buffer[K, V]
+	records             *buffer[K, V]
 	// lonely marks the records that have had no partner. It is nil unless the side is outer.
 	lonely *state.Map[K, slot, bool]
 }

@@ -16,23 +16,30 @@ import (
 // start of a block through a pane, and tails from a pane to the end of its block. The next
 // window then merges only what is new. A record behind a read drops the merges that lack it.
 type foldedPanes[K, V, Acc, Out any] struct {
-	fold                fold[V, Acc, Out]
-	pane, block         int64
-	panes, heads, tails *state.Map[K, int64, Acc]
+	fold        fold[V, Acc, Out]
+	pane, block int64
+	// panes are single values, which are the quickest to update. index has their starts in order.
+	panes        *state.Value[state.Scoped[K, int64], Acc]
+	index        *state.Map[K, int64, bool]
+	heads, tails *state.Map[K, int64, Acc]
 }
 
 func newFoldedPanes[K, V, Acc, Out any](o *operator[K], keys codec.Codec[K], g grid, f fold[V, Acc, Out]) (*foldedPanes[K, V, Acc, Out], error) {
-	panes, err1 := state.NewMap(o.store, o.part("panes"), keys, codec.Int64, f.accumulators)
-	heads, err2 := state.NewMap(o.store, o.part("heads"), keys, codec.Int64, f.accumulators)
-	tails, err3 := state.NewMap(o.store, o.part("tails"), keys, codec.Int64, f.accumulators)
-	return &foldedPanes[K, V, Acc, Out]{f, g.pane(), g.size, panes, heads, tails}, cmp.Or(err1, err2, err3)
+	panes, err1 := state.NewValue(o.store, o.part("panes"), state.Namespaced(keys, codec.Int64), f.accumulators)
+	index, err2 := state.NewMap(o.store, o.part("index"), keys, codec.Int64, codec.Bool)
+	heads, err3 := state.NewMap(o.store, o.part("heads"), keys, codec.Int64, f.accumulators)
+	tails, err4 := state.NewMap(o.store, o.part("tails"), keys, codec.Int64, f.accumulators)
+	return &foldedPanes[K, V, Acc, Out]{f, g.pane(), g.size, panes, index, heads, tails}, cmp.Or(err1, err2, err3, err4)
 }
 
 func (p *foldedPanes[K, V, Acc, Out]) add(key K, at int64, record V, seen bool) (bool, error) {
 	pane := floorTo(at, p.pane)
-	acc, found, err := p.panes.Get(key, pane)
+	acc, found, err := p.panes.Get(state.In(key, pane))
 	if err == nil {
-		err = p.panes.Put(key, pane, p.fold.add(acc, found, record))
+		err = p.panes.Set(state.In(key, pane), p.fold.add(acc, found, record))
+	}
+	if err == nil && !found {
+		err = p.index.Put(key, pane, true)
 	}
 	if !seen || err != nil {
 		return found, err
@@ -71,7 +78,7 @@ func (p *foldedPanes[K, V, Acc, Out]) head(key K, block, end int64) (Acc, bool, 
 	if found {
 		block = known.Key + 1
 	}
-	return extend(key, p.heads, known.Value, found, p.panes.Range(key, state.From(block).Below(end)), p.fold.merge)
+	return p.extend(key, p.heads, known.Value, found, state.From(block).Below(end), p.fold.merge)
 }
 
 // tail merges the panes from start up to the end of its block.
@@ -84,21 +91,25 @@ func (p *foldedPanes[K, V, Acc, Out]) tail(key K, start, end int64) (Acc, bool, 
 		end = known.Key
 	}
 	prepend := func(later, pane Acc) Acc { return p.fold.merge(pane, later) }
-	return extend(key, p.tails, known.Value, found, p.panes.Range(key, state.From(start).Below(end).Backward()), prepend)
+	return p.extend(key, p.tails, known.Value, found, state.From(start).Below(end).Backward(), prepend)
 }
 
 // extend merges further panes into a running accumulator, and remembers each step.
-func extend[K, Acc any](key K, steps *state.Map[K, int64, Acc], running Acc, found bool,
-	panes iter.Seq2[state.Entry[int64, Acc], error], merge func(running, pane Acc) Acc,
+func (p *foldedPanes[K, V, Acc, Out]) extend(key K, steps *state.Map[K, int64, Acc], running Acc, found bool,
+	panes state.Span[int64], merge func(running, pane Acc) Acc,
 ) (Acc, bool, error) {
-	for pane, err := range panes {
+	for pane, err := range p.index.Range(key, panes) {
+		var acc Acc
+		if err == nil {
+			acc, _, err = p.panes.Get(state.In(key, pane.Key))
+		}
 		if err != nil {
 			return running, false, err
 		}
 		if found {
-			pane.Value = merge(running, pane.Value)
+			acc = merge(running, acc)
 		}
-		running, found = pane.Value, true
+		running, found = acc, true
 		if err := steps.Put(key, pane.Key, running); err != nil {
 			return running, false, err
 		}
@@ -106,14 +117,17 @@ func extend[K, Acc any](key K, steps *state.Map[K, int64, Acc], running Acc, fou
 	return running, found, nil
 }
 
-func (p *foldedPanes[K, V, Acc, Out]) earliest(key K) (int64, bool, error) {
-	pane, found, err := first(p.panes.All(key))
-	return pane.Key, found, err
-}
-
-func (p *foldedPanes[K, V, Acc, Out]) dropBefore(key K, at int64) error {
-	before := state.Below(at)
-	return cmp.Or(p.panes.DeleteRange(key, before), p.heads.DeleteRange(key, before), p.tails.DeleteRange(key, before))
+func (p *foldedPanes[K, V, Acc, Out]) trim(key K, before int64) (int64, bool, error) {
+	for pane, err := range p.index.All(key) {
+		at := pane.Key
+		if err != nil || at >= before {
+			return at, err == nil, err
+		}
+		if err := cmp.Or(p.panes.Clear(state.In(key, at)), p.index.Delete(key, at), p.heads.Delete(key, at), p.tails.Delete(key, at)); err != nil {
+			return 0, false, err
+		}
+	}
+	return 0, false, nil
 }
 
 // first returns the first item of a loop over state, if it has one.

@@ -1,6 +1,10 @@
 package window
 
-import "github.com/cairn-state/cairn/state"
+import (
+	"math"
+
+	"github.com/cairn-state/cairn/state"
+)
 
 // panes holds a key's records once, by time, for all the windows that overlap there.
 type panes[K, V, Out any] interface {
@@ -8,9 +12,8 @@ type panes[K, V, Out any] interface {
 	// seen says that a read may have covered its time.
 	add(key K, at int64, record V, seen bool) (existed bool, err error)
 	read(key K, span Span) (result Out, found bool, err error)
-	// earliest returns a time in the first pane of key.
-	earliest(key K) (at int64, found bool, err error)
-	dropBefore(key K, at int64) error
+	// trim drops the panes before a time, and returns a time in the first that is left.
+	trim(key K, before int64) (earliest int64, found bool, err error)
 }
 
 // sliding keeps overlapping windows over shared panes. A record sets the timer of the
@@ -50,7 +53,7 @@ func (s *sliding[K, V, Out]) reached(key K, now int64) (int64, error) {
 		return now, err
 	}
 	// The key's first timer comes before its first pane is dropped.
-	earliest, found, err := s.panes.earliest(key)
+	earliest, found, err := s.panes.trim(key, math.MinInt64)
 	last := min(now, earliest+s.size+s.operator.lateness+s.step)
 	for end := s.endAfter(max(next, earliest)); found && err == nil && end <= last; end += s.step {
 		if pending, err = s.operator.timers.Has(state.In(key, int64(0)), end-1); pending {
@@ -97,13 +100,7 @@ func (s *sliding[K, V, Out]) fire(timer state.Scoped[K, int64], at int64) error 
 	if err := s.give(Result[K, Out]{Key: key, Span: s.span(end)}); err != nil {
 		return err
 	}
-	earliest, found, err := s.panes.earliest(key)
-	if needed := s.endAfter(end-s.operator.lateness) - s.size; found && earliest < needed {
-		if err := s.panes.dropBefore(key, needed); err != nil {
-			return err
-		}
-		earliest, found, err = s.panes.earliest(key)
-	}
+	earliest, found, err := s.panes.trim(key, s.endAfter(end-s.operator.lateness)-s.size)
 	if !found || earliest >= end {
 		return err
 	}

@@ -26,7 +26,7 @@ type TableJoin[K, L, R any] struct {
 	stream  Side[K, L]
 	table   Side[K, R]
 	emit    func(Joined[K, L, R]) error
-	waiting buffer[K, L]
+	waiting *buffer[K, L]
 	// rows and removals are a key's history, by time. They never have the same time.
 	rows     *state.Map[K, int64, R]
 	removals *state.Map[K, int64, bool]

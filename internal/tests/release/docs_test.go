@@ -13,7 +13,7 @@ var (
 	goBlock = regexp.MustCompile("(?ms)^ *```go\\s*$(.*?)^ *```")
 	code    = regexp.MustCompile("(?s)```.*?```|`[^`]*`")
 	link    = regexp.MustCompile(`\]\(([^)#:]+)(#[^)]*)?\)`)
-	// A test's name in backquotes is a claim that the test, or a type of that name, exists.
+	// A test's name in backquotes is a claim that the test exists.
 	testName = regexp.MustCompile("`((?:Test|Fuzz|Benchmark)[A-Z]\\w+)`")
 )
 
@@ -51,7 +51,7 @@ func TestEveryCodeSampleIsAnExcerptOfCompiledCode(t *testing.T) {
 			}
 		}
 		for _, test := range testName.FindAllStringSubmatch(doc, -1) {
-			if !strings.Contains(all.String(), "func "+test[1]+"(") && !strings.Contains(all.String(), "type "+test[1]) {
+			if !strings.Contains(all.String(), "func "+test[1]+"(") {
 				t.Errorf("%s names %s, which does not exist", name, test[1])
 			}
 		}
