@@ -53,11 +53,14 @@ const (
 
 func timeOf(n int64) int64 { return 1_700_000_000_000 + n*1000 }
 
+// A new state would refuse a key in the second zone.
+var zones = []*time.Location{time.UTC, time.FixedZone("", 19_800)}
+
 func orderOf(n int64) order {
 	r := uint64(n+1) * 0x9E3779B97F4A7C15
 	r = (r ^ r>>29) * 0xBF58476D1CE4E5B9 >> 20
 	return order{
-		Customer: customer{Region: []string{"north", "<süd>"}[r%2], ID: int(r / 2 % 12), Since: time.Unix(1e9, 5).UTC()},
+		Customer: customer{Region: []string{"north", "<süd>"}[r%2], ID: int(r / 2 % 12), Since: time.Unix(1e9, 5).In(zones[r%2])},
 		Item:     item{Name: fmt.Sprint("item ", r/24%3), Size: float64(r/72%2) / 2},
 		Cents:    int64(r / 144 % 1000),
 	}
