@@ -145,7 +145,7 @@ func (s *Store) capture(trigger Trigger, final bool) (c *cut, err error) {
 		return nil, err
 	}
 	c.spill = s.spills.at(s.holder, c.state.Unkeyed.Lists)
-	c.holdings = s.holder.Holdings()
+	c.holdings, c.state.Schedule = s.holder.Holdings(), s.materializer.Schedule()
 	if c.keyed, err = s.keyed.Backend.Cut(); err != nil {
 		return nil, err
 	}

@@ -43,13 +43,21 @@ func (s *Store) storeFinalState(ctx context.Context) error {
 	defer context.AfterFunc(s.life, cancel)()
 
 	// The state belongs to no one checkpoint; this is the first that can include it.
-	first := s.NextCut()
+	s.mu.Lock()
+	first := s.nextCut
+	s.finishing = true
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.finishing = s.final != nil
+	}()
 	c, err := s.capture(Trigger{ID: first, Epoch: s.info.Attempt.Epoch}, true)
 	if err != nil {
 		return err
 	}
 	report := s.report(message.Finish, first)
-	report.Holdings = &c.holdings
+	report.Holdings, report.Purged = &c.holdings, s.followsPurge(first)
 	if err = c.awaitHooks(ctx); err == nil {
 		err = s.awaitReports(ctx)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn/changelog"
+	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/internal/restore"
@@ -57,6 +58,7 @@ func openStore(ctx context.Context, env *environment, a message.Assignment, send
 	if err := s.restore(ctx, a, from); err != nil {
 		return nil, fmt.Errorf("restore task %s: %w", a.Task, errors.Join(err, s.release()))
 	}
+	s.materializer.CatchUp(ctx)
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.handle, s.restoreTime = rawstate.Embed(s.states), time.Since(started)
 	return s, nil
@@ -88,7 +90,7 @@ func (s *Store) restore(ctx context.Context, a message.Assignment, from *Followe
 	if err != nil {
 		return err
 	}
-	if err := s.startMaterializer(state.NextMaterialization, logger); err != nil {
+	if err := s.startMaterializer(state, logger); err != nil {
 		return err
 	}
 	s.states, err = rawstate.New(rawstate.Config{
@@ -98,11 +100,11 @@ func (s *Store) restore(ctx context.Context, a message.Assignment, from *Followe
 	return err
 }
 
-func (s *Store) startMaterializer(next ref.MaterializationID, logger *slog.Logger) (err error) {
+func (s *Store) startMaterializer(restored manifests.TaskState, logger *slog.Logger) (err error) {
 	env, listener := s.env, s.env.Listener
 	config := materializer.Config{
 		Policy: env.Materialize, Backend: s.keyed.Backend, Objects: s.holder, Format: env.Delegate.Format(),
-		Next: next, Restored: s.keyed.Kept,
+		Next: restored.NextMaterialization, Schedule: restored.Schedule, Restored: s.keyed.Kept, OnReplace: s.reportHoldings,
 		Stagger: env.Resources.nextStagger(), Slots: env.Resources.materializations, Logger: logger,
 		OnResult: func(result materializer.Result) {
 			if errors.Is(result.Err, ErrMaterializationGaveUp) {
@@ -119,6 +121,13 @@ func (s *Store) startMaterializer(next ref.MaterializationID, logger *slog.Logge
 		},
 	}
 	if s.dir != nil {
+		var needed ref.Base
+		for _, part := range restored.Parts {
+			if part.Base != nil {
+				needed.Files = append(needed.Files, part.Base.Files...)
+			}
+		}
+		s.dir.KeepOnly(needed)
 		config.Tables = s.dir
 	}
 	s.materializer, err = materializer.Start(config)

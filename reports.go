@@ -16,7 +16,7 @@ import (
 // acknowledge waits, off the owner's goroutine, until a cut is stored, and tells the coordinator how that ended.
 func (s *Store) acknowledge(ctx context.Context, trigger Trigger, c *cut) {
 	report := s.report(message.Acknowledge, trigger.ID)
-	report.Holdings = &c.holdings
+	report.Holdings, report.Purged = &c.holdings, trigger.IsCheckpoint() && s.followsPurge(trigger.ID)
 	var err error
 	reason := checkpoint.UploadFailed
 	if c.saving != nil {
@@ -78,6 +78,19 @@ func (s *Store) decline(id CheckpointID, holdings registry.Holdings, reason chec
 	report := s.report(message.Decline, id)
 	report.Holdings, report.Reason, report.Cause = &holdings, uint8(reason), message.CauseOf(cause)
 	s.send(report)
+}
+
+// reportHoldings lets the coordinator delete what the task has released since its last cut.
+func (s *Store) reportHoldings() {
+	// In this order, every cut that names a released object is below the next.
+	holdings := s.holder.Holdings()
+	s.mu.Lock()
+	report, finishing := s.report(message.Release, s.nextCut), s.finishing
+	s.mu.Unlock()
+	// No checkpoint keeps what the final state names.
+	if report.Holdings = &holdings; !finishing {
+		go s.send(report)
+	}
 }
 
 // awaitReports waits until every cut so far has been reported. Only the owner may call it.

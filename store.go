@@ -73,6 +73,10 @@ type Store struct {
 	hooks    []Hooks
 	// completed is the latest checkpoint known to have completed.
 	completed *CheckpointID
+	// purged is the first cut after the latest purge.
+	purged *CheckpointID
+	// finishing is set from before the cut of Finish, unless that fails.
+	finishing bool
 	// final is the report of a finished task.
 	final *message.Report
 }

@@ -15,6 +15,8 @@ import (
 type Capture struct {
 	backend *Backend
 	end     ref.Position
+	// prepare runs on the feeder, just before the snapshot.
+	prepare func() error
 	// abandoned is guarded by the backend's mutex.
 	abandoned bool
 
@@ -25,7 +27,9 @@ type Capture struct {
 
 // Capture seals the open segment, asks for a snapshot of exactly the log so far, and returns
 // at once. Straight after Cut, that is the state at the cut. Any goroutine may call it.
-func (b *Backend) Capture() (*Capture, error) {
+func (b *Backend) Capture() (*Capture, error) { return b.capture(func() error { return nil }) }
+
+func (b *Backend) capture(prepare func() error) (*Capture, error) {
 	b.tableMu.Lock()
 	defer b.tableMu.Unlock()
 	if err := b.usable(); err != nil {
@@ -36,7 +40,7 @@ func (b *Backend) Capture() (*Capture, error) {
 		b.enqueue(feedStep{batch: batch})
 	}
 	b.mu.Lock()
-	c := &Capture{backend: b, end: b.mu.log.end, done: make(chan struct{})}
+	c := &Capture{backend: b, end: b.mu.log.end, prepare: prepare, done: make(chan struct{})}
 	b.mu.Unlock()
 	b.enqueue(feedStep{capture: c})
 	return c, nil
@@ -45,6 +49,9 @@ func (b *Backend) Capture() (*Capture, error) {
 // take ends the capture: with err, or else with a snapshot of the delegate as it is.
 func (c *Capture) take(err error) {
 	b := c.backend
+	if err == nil {
+		err = c.prepare()
+	}
 	if err == nil {
 		if c.snapshot, err = b.config.Delegate.Snapshot(); err != nil {
 			err = b.fail(err)

@@ -25,6 +25,8 @@ type feedQueue struct {
 	waiting, done []feedStep
 	// taken captures wait for their callers.
 	taken []*Capture
+	// hurry, if not nil, calls off the tidying that a new step would have to wait for.
+	hurry func()
 }
 
 // enqueue needs the table's mutex.
@@ -35,6 +37,9 @@ func (b *Backend) enqueue(step feedStep) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.mu.feed.waiting = append(b.mu.feed.waiting, step)
+	if hurry := b.mu.feed.hurry; hurry != nil {
+		hurry()
+	}
 	b.wakeFeeder.Raise()
 }
 

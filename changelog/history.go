@@ -79,6 +79,21 @@ func (h *history) unmaterialized() bool {
 	return h.segments > 0 || h.end > h.origin || len(h.parts) > 1 || h.narrowed
 }
 
+// bloated reports whether the base's tables are over twice what a new one would have.
+func (h *history) bloated(tidyBytes *int64) bool {
+	const slack = 64 << 10
+	if tidyBytes == nil || h.parts[0].Base == nil {
+		return false
+	}
+	var bytes int64
+	for _, file := range h.parts[0].Base.Files {
+		if file.Immutable {
+			bytes += file.Object.Size
+		}
+	}
+	return bytes > 2*(*tidyBytes+slack)
+}
+
 func (h *history) cut() *Cut {
 	h.cuts++
 	c := &Cut{number: h.cuts, parts: h.parts, adopted: h.adopted, uploads: h.uploads, origin: h.origin, done: make(chan struct{})}

@@ -10,7 +10,7 @@ type Stats struct {
 	LogBytes    int64
 	LogSegments int
 	// Unmaterialized is set if a new base would gain something: a sealed change
-	// is in no base, there are several parts, or the base was narrowed.
+	// is in no base, there are several parts, the base was narrowed, or most of it is dead.
 	Unmaterialized bool
 
 	// CacheHits and CacheMisses count the reads that did without the delegate, and the others.
@@ -38,18 +38,18 @@ type counts struct {
 
 // Stats may be called from any goroutine.
 func (b *Backend) Stats() Stats {
-	delegateSteps := b.config.Delegate.Stats().ScanSteps
+	delegate := b.config.Delegate.Stats()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	log, owner := &b.mu.log, &b.mu.published
 	return Stats{
 		LogBytes:       log.bytes,
 		LogSegments:    log.segments,
-		Unmaterialized: log.unmaterialized(),
+		Unmaterialized: log.unmaterialized() || log.bloated(delegate.TidyBytes),
 		CacheHits:      owner.hits,
 		CacheMisses:    owner.misses,
 		Writes:         owner.writes,
-		ScanSteps:      owner.steps + delegateSteps,
+		ScanSteps:      owner.steps + delegate.ScanSteps,
 		MemoryBytes:    int64(owner.ownerBytes + b.mu.heldBytes),
 		Stalls:         owner.stalls,
 		StallTime:      owner.stallTime,

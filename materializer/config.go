@@ -30,7 +30,7 @@ var (
 
 // Policy says when to materialize, and when to worry. The zero value gives the defaults.
 type Policy struct {
-	// Every is the time from one run to the next. The default is 3 minutes.
+	// Every is the time from one run to the next, across restarts too. The default is 3 minutes.
 	Every time.Duration
 	// LogBytes makes a run due early, once the log is this large. It bounds the
 	// work of a restore. The default is 256 MiB.
@@ -75,6 +75,8 @@ type Config struct {
 	Format string
 	// Next is the first ID to use: above all that the restored checkpoint knows.
 	Next ref.MaterializationID
+	// Schedule is that of the restored checkpoint. The zero value begins a new one.
+	Schedule ref.Schedule
 	// Restored is the base whose files the delegate kept, if any. They are not uploaded again.
 	Restored *ref.Base
 
@@ -87,7 +89,9 @@ type Config struct {
 
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
-	// OnResult and OnOverdue, if not nil, run on the materializer's goroutine and must not block.
+	// These, if not nil, run on the materializer's goroutine and must not block. OnReplace says
+	// that a base was adopted past the guard, so no cut may come soon to report what that has released.
+	OnReplace func()
 	OnResult  func(Result)
 	OnOverdue func(*OverdueError)
 }

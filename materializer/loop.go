@@ -30,23 +30,28 @@ func (m *Materializer) loop(ctx context.Context) {
 }
 
 // poll asks the ledger for a run if one is due. If none is running, lookAgain
-// fires when time alone could change that; it is nil if only a Wake could.
+// fires when time alone could change that.
 func (m *Materializer) poll(now time.Time) (id ref.MaterializationID, running bool, lookAgain <-chan time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if len(m.replacers) > 0 {
+		m.ledger.Replace(now)
+	}
 	if id, running = m.ledger.Running(); running {
 		return id, true, nil
 	}
 	log, policy := m.config.Backend.Stats(), m.config.Policy
-	if !log.Unmaterialized {
-		return 0, false, nil
+	if !log.Unmaterialized && m.lastErr == nil {
+		// The delegate may yet shrink, and says nothing when it does.
+		return 0, false, time.After(max(policy.Every, time.Second))
 	}
 	startAt := m.dueAt
-	if log.LogBytes >= policy.LogBytes || log.LogSegments >= maxLogSegments || m.lastErr != nil {
+	if m.full(log, logSize{}) || m.lastErr != nil {
 		startAt = m.notBefore
 	}
-	if !now.Before(startAt) {
-		m.ledger.Request(now)
+	// Without checkpoints nothing would confirm the base, and storage would fill with its log.
+	if !now.Before(startAt) && !m.ledger.Request(now) && m.ledger.Unused() && m.full(log, m.logAtAdoption) {
+		m.ledger.Replace(now)
 	}
 	if since, owed := m.ledger.Owed(); owed {
 		startAt = slices.MaxFunc([]time.Time{since, m.warnedAt}, time.Time.Compare).Add(policy.OverdueAfter)
@@ -86,10 +91,18 @@ func (m *Materializer) trimTables() {
 
 // run takes one ID out of phase Uploading, by adopting its base, or else failing or cancelling it.
 func (m *Materializer) run(ctx context.Context, id ref.MaterializationID) {
+	m.mu.Lock()
+	replacing := len(m.replacers) > 0 || m.ledger.Open()[0].Phase == Adopted
+	m.waiters, m.replacers = append(m.waiters, m.replacers...), nil
+	m.mu.Unlock()
+
 	started := time.Now()
 	base, uploaded, err := m.store(ctx, id)
 	result := Result{ID: id, Duration: time.Since(started), Bytes: base.Size(), UploadedBytes: uploaded}
 	stopped := err != nil && ctx.Err() != nil
+	if err == nil && replacing && m.config.Tables != nil {
+		m.config.Tables.KeepOnly(base)
+	}
 
 	m.mu.Lock()
 	m.stats.UploadedBytes += uploaded
@@ -113,6 +126,8 @@ func (m *Materializer) run(ctx context.Context, id ref.MaterializationID) {
 	}
 	if result.Err != nil {
 		m.config.Logger.Warn("materialization failed", "id", id, "error", result.Err)
+	} else if replacing && m.config.OnReplace != nil {
+		m.config.OnReplace()
 	}
 	if m.config.OnResult != nil {
 		m.config.OnResult(result)
@@ -124,6 +139,8 @@ func (m *Materializer) adopt(base ref.Base, started time.Time) {
 	m.config.Backend.Adopt(base)
 	m.ledger.Adopt(base.ID)
 	m.adopted, m.lastErr, m.dueAt, m.notBefore = &base, nil, started.Add(m.config.Policy.Every), time.Time{}
+	log := m.config.Backend.Stats()
+	m.schedule, m.logAtAdoption = ref.Schedule{Since: started.UnixMilli()}, logSize{log.LogBytes, log.LogSegments}
 	m.stats.Materializations++
 	m.stats.BaseTime, m.stats.BaseBytes, m.failures = base.Time, base.Size(), outage.Streak{}
 	m.retry.Reset()
@@ -151,7 +168,7 @@ func (m *Materializer) store(ctx context.Context, id ref.MaterializationID) (bas
 	ctx, cancel := context.WithTimeout(ctx, m.config.Policy.Timeout)
 	defer cancel()
 
-	capture, err := m.config.Backend.Capture()
+	capture, err := m.config.Backend.CaptureTidied(ctx)
 	if err != nil {
 		return ref.Base{}, 0, err
 	}

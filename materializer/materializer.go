@@ -40,12 +40,16 @@ type Materializer struct {
 	ledger *Ledger
 	// dueAt is when a run is due by time; notBefore is the end of a back-off.
 	dueAt, notBefore time.Time
+	schedule         ref.Schedule
+	// logAtAdoption is what the latest base left of the log.
+	logAtAdoption logSize
 	// adopted is the latest base, until Tables has been told that it is confirmed.
 	adopted  *ref.Base
 	stats    Stats
 	failures outage.Streak
 	lastErr  error
-	waiters  []chan error
+	// waiters wait for the run under way, and replacers for the next one.
+	waiters, replacers []chan error
 }
 
 // Start begins materializing in the background. Have the backend's OnSeal call Wake.
@@ -67,8 +71,8 @@ func Start(config Config) (*Materializer, error) {
 		uploader: newUploader(config.Objects, config.Restored),
 		retry:    backoff.NewExponentialBackOff(),
 		ledger:   NewLedger(config.Next),
-		dueAt:    time.Now().Add(config.Policy.Every - time.Duration(config.Stagger*float64(config.Policy.Every))),
 	}
+	m.resumeSchedule(time.Now())
 	m.retry.InitialInterval = time.Second
 	if base := config.Restored; base != nil {
 		m.stats.BaseTime, m.stats.BaseBytes = base.Time, base.Size()
@@ -115,6 +119,21 @@ func (m *Materializer) Materialize(ctx context.Context) error {
 	if result == nil {
 		return err
 	}
+	return m.await(ctx, result)
+}
+
+// Replace waits for a run that begins after the call, and does not wait for the guard.
+// Its base takes the place of an unconfirmed one, and Tables keeps no other's files.
+func (m *Materializer) Replace(ctx context.Context) error {
+	result := make(chan error, 1)
+	m.mu.Lock()
+	m.replacers = append(m.replacers, result)
+	m.mu.Unlock()
+	m.Wake()
+	return m.await(ctx, result)
+}
+
+func (m *Materializer) await(ctx context.Context, result <-chan error) error {
 	select {
 	case err := <-result:
 		return err

@@ -36,6 +36,14 @@ type Base struct {
 	Time time.Time `cbor:"5,keyasint"`
 }
 
+// Schedule is how a task stands with its next base, so that a restart does not put that off.
+type Schedule struct {
+	// Since is when the wait for it began, in Unix milliseconds, or 0 if that is not known.
+	Since int64 `cbor:"1,keyasint,omitempty"`
+	// Late says that it has been due since the task was restored.
+	Late bool `cbor:"2,keyasint,omitempty"`
+}
+
 // Segment is a stored piece of a changelog: the changes from Position to Position+1.
 type Segment struct {
 	Position Position `cbor:"1,keyasint"`

@@ -61,6 +61,12 @@ type Delegate interface {
 	Snapshot() (Snapshot, error)
 	// View holds what has been applied for readers, at next to no cost.
 	View() (View, error)
+	// Tidy makes the next snapshot smaller, where that is worth the work. The goroutine that
+	// calls Apply calls it. If ctx ends it returns that error soon, and nothing is harmed.
+	Tidy(ctx context.Context) error
+	// Purge is like Tidy, but leaves no trace of a deleted key or a former value
+	// in the delegate's files or in later snapshots, whatever that costs.
+	Purge(ctx context.Context) error
 	// Stats may be called from any goroutine.
 	Stats() DelegateStats
 	Close() error
@@ -133,6 +139,8 @@ type FileReader interface {
 // DelegateStats is a delegate's size and work so far.
 type DelegateStats struct {
 	DiskBytes int64
+	// TidyBytes estimates the size of a snapshot's immutable files after Tidy. It is nil if that is not known.
+	TidyBytes *int64
 	// ScanSteps counts the entries that scans have stepped over, tombstones included.
 	ScanSteps uint64
 }

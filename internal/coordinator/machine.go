@@ -42,6 +42,8 @@ type machine struct {
 	writing *heads.Head
 	// doubts are failed checkpoints that a record with an unknown outcome names.
 	doubts []ref.CheckpointID
+	// purged is the first checkpoint after a purge, until it or a later one has completed.
+	purged *ref.CheckpointID
 
 	nextID ref.CheckpointID
 	// cuts are those in flight, oldest first.

@@ -64,6 +64,11 @@ func (m *machine) headWritten(result heads.Result, now time.Time) {
 		if c != nil {
 			m.complete(c, now)
 		}
+		// The record before the newest stays stored, with the operator state of its checkpoint.
+		if c != nil && m.purged != nil && c.trigger.ID >= *m.purged && !errors.Is(m.err, checkpoint.ErrFenced) {
+			m.purged = nil
+			m.write(m.head)
+		}
 	case heads.Fenced, heads.Unknown:
 		if result.Outcome == heads.Fenced {
 			m.halt(result.Err, now)
@@ -90,6 +95,7 @@ func (m *machine) committed(head heads.Head, link chain.Link) {
 		m.registry.Drop(id)
 	}
 	m.registry.Supersede(head.Dropped(&m.head)...)
+	m.out.garbage = true
 	head.Stored(link)
 	m.head, m.follows, m.tries, m.doubts = head, link, 0, nil
 }

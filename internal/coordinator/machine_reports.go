@@ -22,6 +22,14 @@ func (m *machine) receive(report message.Report, now time.Time) error {
 	if err := report.Validate(m.tasks[slot].groups); err != nil {
 		return fmt.Errorf("the report of task %s: %w", report.Task, err)
 	}
+	if report.Kind == message.Release {
+		m.registry.ReleaseBefore(report.Attempt, report.Checkpoint, *report.Holdings)
+		m.out.garbage = true
+		return nil
+	}
+	if report.Purged && (m.purged == nil || *m.purged < report.Checkpoint) {
+		m.purged = &report.Checkpoint
+	}
 	c := m.find(report.Checkpoint)
 	awaited := c != nil && c.phase == collecting && c.shares[slot] == nil
 	switch report.Kind {

@@ -33,8 +33,10 @@ type worker struct {
 	run       *ref.Base
 	ledger    *materializer.Ledger
 	cuts      []openCut
-	finishing bool
-	final     *message.Report
+	// replacing says that run is past the guard, and purged that the next report is to say so.
+	replacing, purged bool
+	finishing         bool
+	final             *message.Report
 
 	writer    twophase.Writer
 	committer *twophase.Committer
@@ -122,7 +124,9 @@ func (w *world) work(o *owner, slot int, change func(*worker)) {
 		}
 	}
 	if id, running := t.ledger.Running(); running && t.run == nil && !t.finishing {
-		w.checkGuard(o, t)
+		if !t.replacing {
+			w.checkGuard(o, t)
+		}
 		// A base has one new table, and reuses the newest of the base before it.
 		t.run = &ref.Base{ID: id, End: t.part.End(), Files: []ref.File{{Name: "new", Object: t.hold()}}}
 		if t.part.Base != nil {
@@ -191,6 +195,7 @@ func (w *world) cut(t *worker, trigger message.Trigger, kind message.ReportKind,
 		if t.part.Base != nil {
 			t.ledger.Cut(trigger.ID, t.part.Base.ID)
 		}
+		c.report.Purged, t.purged = t.purged, false
 		c.report.State = &manifests.TaskState{Parts: []ref.Part{t.part}, NextMaterialization: t.ledger.Next(), Unkeyed: unkeyed}
 	}
 	t.cuts = append(t.cuts, c)
@@ -218,6 +223,9 @@ func (w *world) applyToWorker(o *owner, m move) {
 		switch m.action {
 		case materialize:
 			t.ledger.Request(frozen)
+		case replaceBase:
+			t.ledger.Replace(frozen)
+			t.replacing = true
 		case finishTask:
 			t.finishing = true
 			w.cut(t, message.Trigger{ID: t.nextCut}, message.Finish, false)
@@ -239,6 +247,11 @@ func (w *world) applyToWorker(o *owner, m move) {
 			} else {
 				t.release(base.Files[0].Object.Name)
 				t.ledger.Fail(base.ID, frozen)
+			}
+			if t.replacing {
+				t.replacing, t.purged = false, true
+				release := message.Report{Kind: message.Release, Task: t.id, Attempt: t.attempt, Checkpoint: t.nextCut, Holdings: new(t.holdings)}
+				o.post(inside{action: deliverReport, slot: t.id.Index, report: &release})
 			}
 		default:
 			w.Fatalf("the model lacks the action %q", m.action)

@@ -103,6 +103,8 @@ const (
 	Finish
 	// Close says that the task has closed.
 	Close
+	// Release carries only holdings, which were taken before the given cut.
+	Release
 )
 
 // Report is a message from a task to the coordinator.
@@ -119,11 +121,13 @@ type Report struct {
 	// Reason, which is a checkpoint.Reason, and Cause explain a decline.
 	Reason uint8 `cbor:"8,keyasint,omitempty"`
 	Cause  Cause `cbor:"9,keyasint"`
+	// Purged says that State follows a purge, and that no checkpoint that does is known to have completed.
+	Purged bool `cbor:"10,keyasint,omitempty"`
 }
 
 // Validate reports what no task that owns groups would have sent.
 func (r Report) Validate(groups ref.Range) error {
-	if r.Kind < Acknowledge || r.Kind > Close || r.Kind == Finish && r.State == nil {
+	if r.Kind < Acknowledge || r.Kind > Release || r.Kind == Release && r.Holdings == nil || r.Kind == Finish && r.State == nil {
 		return errors.New("it is of an unknown kind, or lacks its state")
 	}
 	for _, state := range []*manifests.TaskState{r.State, r.Saved} {

@@ -1,6 +1,8 @@
 package rawstate
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"math"
 	"slices"
@@ -149,14 +151,27 @@ func (e *expiry) resting() bool {
 	return p.restFrom <= now && now < p.restUntil
 }
 
-// removeExpired makes a whole pass at once.
-func (e *expiry) removeExpired() error {
+// RemoveExpired removes every entry that has expired. No pass is left half done, with a key as its place.
+func (s *Store) RemoveExpired(ctx context.Context) error {
+	err := s.err
+	for _, e := range s.sweeper.expiries {
+		if err == nil {
+			err = e.passWhile(ctx.Err)
+		}
+	}
+	return err
+}
+
+func (e *expiry) removeExpired() error { return e.passWhile(func() error { return nil }) }
+
+// passWhile makes a whole pass at once, unless stop gives an error.
+func (e *expiry) passWhile(stop func() error) error {
 	if !e.now().known {
 		return nil
 	}
 	e.pass = pass{}
 	for {
-		if err := e.sweep(maxPage); err != nil || len(e.pass.next) == 0 {
+		if err := cmp.Or(e.sweep(maxPage), stop()); err != nil || len(e.pass.next) == 0 {
 			return err
 		}
 	}

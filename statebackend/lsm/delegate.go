@@ -45,6 +45,7 @@ type delegate struct {
 	// unflushedDeletes is about the number of deletes in the memtable.
 	unflushedDeletes atomic.Uint64
 	scanSteps        atomic.Uint64
+	tidyBytes        atomic.Pointer[int64]
 
 	// Only the goroutine that calls Apply and Snapshot uses these.
 	unflushed bool
@@ -85,7 +86,7 @@ func (d *delegate) enter() error {
 }
 
 func (d *delegate) Stats() statebackend.DelegateStats {
-	stats := statebackend.DelegateStats{ScanSteps: d.scanSteps.Load()}
+	stats := statebackend.DelegateStats{ScanSteps: d.scanSteps.Load(), TidyBytes: d.tidyBytes.Load()}
 	if d.enter() == nil {
 		defer d.busy.Done()
 		stats.DiskBytes = int64(d.db.Metrics().DiskSpaceUsage())

@@ -24,7 +24,8 @@ type census struct {
 	bytes, garbage uint64
 	// bottomBytes is the part of bytes that is in the lowest level.
 	bottomBytes uint64
-	complete    bool
+	// narrowed says that some table is only a part of its file.
+	complete, narrowed bool
 }
 
 func (d *delegate) takeCensus() (census, error) {
@@ -34,6 +35,7 @@ func (d *delegate) takeCensus() (census, error) {
 		for _, table := range tables {
 			stats := table.TableStats
 			c.complete = c.complete && stats.NumEntries > 0
+			c.narrowed = c.narrowed || table.Virtual
 			c.tables++
 			c.bytes += table.Size
 			if level == len(levels)-1 {
@@ -47,6 +49,14 @@ func (d *delegate) takeCensus() (census, error) {
 	}
 	c.garbage += d.unflushedDeletes.Load() * (c.bytes / uint64(max(1, c.upperKeys+c.bottomKeys)))
 	return c, err
+}
+
+// tidyBytes returns nil if the census cannot tell.
+func (c census) tidyBytes() *int64 {
+	if c.narrowed {
+		return nil
+	}
+	return new(int64(c.bytes - min(c.garbage, c.bytes)))
 }
 
 // upkeep follows each change to the tables, until the delegate stops.
@@ -72,6 +82,7 @@ func (d *delegate) upkeep() {
 			return
 		}
 		count(c)
+		d.tidyBytes.Store(c.tidyBytes())
 		d.directory.refresh()
 		d.readers.invalidate()
 		if d.wasteful(c) && !reclaiming.Load() && d.written.Swap(false) {

@@ -143,6 +143,10 @@ func (v view) NewReader() statebackend.Reader { return &reader{delegate: v.deleg
 
 func (view) Close() error { return nil }
 
+// Tidy and Purge have nothing to do, since a snapshot has only the live entries.
+func (*delegate) Tidy(context.Context) error  { return nil }
+func (*delegate) Purge(context.Context) error { return nil }
+
 func (d *delegate) Stats() statebackend.DelegateStats {
 	return statebackend.DelegateStats{ScanSteps: d.scanSteps.Load()}
 }

@@ -46,7 +46,8 @@ type TaskState struct {
 	// Spilled, if not nil, holds the elements of Unkeyed.Lists, which were too large for a manifest.
 	Spilled *ref.Object `cbor:"4,keyasint,omitempty"`
 	// Finished says that the task had reached the end of its input.
-	Finished bool `cbor:"5,keyasint,omitempty"`
+	Finished bool         `cbor:"5,keyasint,omitempty"`
+	Schedule ref.Schedule `cbor:"6,keyasint,omitzero"`
 }
 
 // Objects yields every object that the state names, some perhaps more than once.

@@ -69,6 +69,10 @@ func (t *TaskState) inherit(old []TaskState, keyGroups int, groups ref.Range) {
 				t.Parts = append(t.Parts, part)
 			}
 		}
+		if since := old[i].Schedule.Since; t.Schedule.Since == 0 || since != 0 && since < t.Schedule.Since {
+			t.Schedule.Since = since
+		}
+		t.Schedule.Late = t.Schedule.Late || old[i].Schedule.Late
 		cohorts = append(cohorts, cohort.Of(old[i].Unkeyed, owned.Intersect(groups))...)
 	}
 	cohort.Set(&t.Unkeyed, cohorts)

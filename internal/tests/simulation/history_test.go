@@ -125,7 +125,7 @@ func (h *history) ended(epoch ref.Epoch, in ref.Lineage, result cairn.Result, er
 	if result.Savepoint != "" && !result.Stopped {
 		return
 	}
-	h.note("checkpoint completed", name)
+	h.note(map[bool]string{false: "checkpoint completed", true: "checkpoint unchanged"}[result.Unchanged], name)
 	l := h.lineages[h.indexOf(in)]
 	l.acknowledged = append(l.acknowledged, name)
 	for _, restore := range l.restored {

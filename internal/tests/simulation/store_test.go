@@ -1,10 +1,16 @@
 package simulation
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/codec"
+	"github.com/cairn-state/cairn/internal/heads"
+	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/lsm"
 	"github.com/cairn-state/cairn/statebackend/memory"
@@ -16,6 +22,7 @@ var storeEvents = []string{
 	"started from a savepoint", "started from an older checkpoint", "started from nothing",
 	"opened on lsm", "opened on memory", "local tables reused",
 	"follower read", "follower outlived a rewind", "promotion", "two promotions at once",
+	"purge",
 }
 
 func TestRandomStoreAgreesWithModel(t *testing.T) {
@@ -98,6 +105,8 @@ func (w *storeWalk) step() error {
 		return err
 	}
 	switch roll := w.dice.below(100); {
+	case roll < 3:
+		return w.purge()
 	case roll < 40:
 		return w.store.write(1 + w.dice.below(20))
 	case roll < 52:
@@ -129,6 +138,30 @@ func (w *storeWalk) step() error {
 		w.rewind(w.dice)
 	}
 	return w.reopen()
+}
+
+// purge stores a secret, deletes it, and looks for it in all that the checkpoint after the purge names.
+func (w *storeWalk) purge() error {
+	const secret = "qZ7-a secret-Xk2"
+	ctx, location := w.t.Context(), w.site.inspect(stateLocation)
+	w.note("purge")
+	secrets, err := state.NewValue(w.store.Store, "secrets", codec.String, codec.String)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(secrets.Set(secret, secret), w.store.commit(ctx), secrets.Clear(secret), w.store.Purge(ctx)); err != nil {
+		return err
+	}
+	head, err := heads.Read(ctx, location)
+	if err != nil {
+		return err
+	}
+	for object := range head.Latest().Objects() {
+		if content, err := objects.ReadAll(ctx, location, object); err != nil || bytes.Contains(content, []byte(secret)) {
+			return errors.Join(fmt.Errorf("%s may have the secret", object.Name), err)
+		}
+	}
+	return nil
 }
 
 func (w *storeWalk) crash() {

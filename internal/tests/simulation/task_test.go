@@ -117,6 +117,9 @@ func (t *task) step() error {
 		return t.Finish(t.process.ctx) // in case the report was lost
 	case t.finished:
 		return nil
+	case len(triggers) == 0 && t.process.stormy.Load() && t.process.dice.below(600) == 0:
+		t.purge()
+		return nil
 	case t.reader != nil:
 		return t.stepSource(triggers)
 	}
@@ -133,7 +136,7 @@ func (t *task) stepSource(triggers []cairn.Trigger) error {
 			t.push(next, item{barrier: new(carried(p.run, trigger))})
 		}
 	}
-	if p.last != nil && p.last.ID() == t.stoppedAt {
+	if p.last != nil && p.last.ID() == t.stoppedAt || p.lull.Load() {
 		return nil
 	}
 	if t.reader.exhausted() {
@@ -211,6 +214,19 @@ func (t *task) align(blocked []*channel) error {
 		return nil
 	}
 	return t.Cut(oldest)
+}
+
+// purge may fail, and the task goes on.
+func (t *task) purge() {
+	p := t.process
+	ctx, cancel := context.WithTimeout(p.ctx, requestTimeout)
+	defer cancel()
+	if err := t.Purge(ctx); err != nil {
+		p.note("purge failed", t.Info().Task, err)
+		p.judge(err)
+		return
+	}
+	p.note("purge", t.Info().Task)
 }
 
 // finish leaves a failure to be tried again at the next step.

@@ -70,6 +70,8 @@ type world struct {
 	weather atomic.Pointer[weather]
 	// stormy lets processes fail over and take savepoints at random. Once steady is set, they may not need to restart.
 	stormy, steady atomic.Bool
+	// lull keeps the sources from reading.
+	lull atomic.Bool
 	// complete is set when all input is in a checkpoint, and all output committed.
 	complete     atomic.Bool
 	newestJob    atomic.Pointer[cairn.Job]
@@ -175,11 +177,15 @@ func (w *world) storm() {
 			standBy := w.director.upTo(longestStandby)
 			w.launchAfter(standBy)
 			w.launchAfter(standBy)
+		case roll >= 68 && roll < 78:
+			w.log("a lull begins or ends")
+			w.lull.Toggle()
 		case roll >= 85:
 			must(w.t, w.site.verify(stateLocation, false))
 		}
 	}
 	w.stormy.Store(false)
+	w.lull.Store(false)
 	w.weather.Store(&weather{})
 	w.log("the storm is over")
 }
