@@ -47,7 +47,7 @@ func (d *delegate) newOptions(members int, uncompressed bool) *pebble.Options {
 		EventListener:       d.newListener(),
 		FormatMajorVersion:  formatVersion,
 		DisableWAL:          true,
-		MaxManifestFileSize: 1 << 20, // Every base has a copy.
+		MaxManifestFileSize: 1, // Every base has a copy, and Purge needs a new one. Pebble spaces them out.
 
 		MemTableSize: uint64(clamp(share/32, 32<<10, 8<<20)),
 		// About what level 0 gathers from the changelog's batches before it is compacted, twice over.
