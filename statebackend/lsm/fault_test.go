@@ -268,10 +268,11 @@ func TestADamagedManifestIsNeverPublished(t *testing.T) {
 		s.Write(dt.Puts(all, 0, 100, 100, 0)...)
 		manifests, err := filepath.Glob(filepath.Join(inner(s).liveDir(), "MANIFEST-*"))
 		must(t, err)
-		content, err := os.ReadFile(manifests[0])
+		current := manifests[len(manifests)-1]
+		content, err := os.ReadFile(current)
 		must(t, err)
 		content[len(content)-fromEnd] ^= 1
-		must(t, os.WriteFile(manifests[0], content, 0o600))
+		must(t, os.WriteFile(current, content, 0o600))
 
 		snapshot, err := s.Snapshot()
 		if err == nil {
