@@ -82,7 +82,7 @@ func (r *Runner[S]) keepStandbys(ctx context.Context, wanted, owned []int32) {
 	r.mu.Lock()
 	for number, s := range r.standbys {
 		t := r.owned[number]
-		awaited := slices.Contains(owned, number) && (t == nil || t.open.Load() == nil)
+		awaited := t == nil && slices.Contains(owned, number) || t != nil && t.open.Load() == nil
 		if s.err.Load() != nil && time.Since(s.began) > followAgainAfter || !awaited && !slices.Contains(wanted, number) {
 			dropped = append(dropped, s)
 			delete(r.standbys, number)
