@@ -38,7 +38,7 @@ func (r *Replica) follow(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		pause := r.pace()
+		pause := r.pace() - time.Since(began)
 		if err != nil {
 			r.fail(round, err)
 			r.config.Logger.Warn("the follower could not catch up", "error", err)

@@ -102,7 +102,7 @@ func (r *Replica) sight(latest *manifests.Manifest) {
 	})
 }
 
-// pace returns the pause before the next round. It grows while no checkpoint comes.
+// pace returns the time from the start of one round to that of the next. It grows while no checkpoint comes.
 func (r *Replica) pace() (pause time.Duration) {
 	r.update(func(p *progress) { pause = max(p.interval, time.Since(p.sighted)) / looksPerCheckpoint })
 	return min(max(pause, shortestPause), longestPause)
