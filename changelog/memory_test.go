@@ -151,6 +151,18 @@ func TestKeysInUseOutlastAScan(t *testing.T) {
 	}
 }
 
+func TestLargeValuesLeaveRoomForTheirCopies(t *testing.T) {
+	f := setup{budget: 8 << 20}.open(t)
+	value := strings.Repeat("v", 1<<20)
+	for n := range 10 {
+		f.put(keyOf(values, n), value)
+		if used := f.stats().MemoryBytes; used > f.budget/3 {
+			t.Fatalf("%d values take %d bytes", n+1, used)
+		}
+	}
+	f.expect(keyOf(values, 0), value)
+}
+
 func TestValuesFarLargerThanTheBudget(t *testing.T) {
 	for key, size := range map[string]int{
 		string(keyOf(values, 1)):            statebackend.MaxValueSize,

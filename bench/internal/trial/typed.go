@@ -29,7 +29,7 @@ func declare(store *cairn.Store) (*typedState, error) {
 	s.lists, errs[2] = state.NewList(store, "list", codec.Int64, codec.Int64)
 	s.maps, errs[3] = state.NewMap(store, "map", codec.Int64, codec.Int64, codec.Int64)
 	s.timers, errs[4] = state.NewEventTimers(store, "timers", codec.Int64)
-	return &s, errors.Join(append(errs[:], s.typedJobs.declare(store))...)
+	return &s, errors.Join(append(errs[:], s.declareJobs(store))...)
 }
 
 func errMissing[K any](key K) error {

@@ -23,7 +23,7 @@ type typedJobs struct {
 	deadlines *state.Timers[windowKey]
 }
 
-func (s *typedJobs) declare(store *cairn.Store) error {
+func (s *typedJobs) declareJobs(store *cairn.Store) error {
 	var errs [6]error
 	windows := state.Namespaced(codec.String, codec.Int64)
 	s.store = store

@@ -22,3 +22,20 @@ func TestBuffersDoNotOverlapAndOutliveFree(t *testing.T) {
 		}
 	}
 }
+
+func TestRegionsAreFilledAndFreedWhole(t *testing.T) {
+	const perRegion, regions = hugePage / minMapped, maxWarm/hugePage + 2
+	pool := &Pool{huge: true}
+	for range 2 {
+		buffers := make([][]byte, regions*perRegion)
+		for i := range buffers {
+			buffers[i] = pool.Alloc(minMapped)
+		}
+		for _, buffer := range buffers {
+			pool.Free(buffer)
+		}
+	}
+	if canMap && (len(pool.regions) != regions*perRegion || pool.warmBytes != maxWarm) {
+		t.Errorf("%d buffers were mapped, and %d bytes stay warm", len(pool.regions), pool.warmBytes)
+	}
+}
