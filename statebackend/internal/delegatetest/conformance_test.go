@@ -181,12 +181,7 @@ func TestAViewHoldsExactlyWhatCameBeforeIt(t *testing.T) {
 	onEach(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		// More than the cache holds, since lsm then finds the present value of a key by a short cut.
-		changes, noise := dt.Puts(all, 0, 150, 0, 1), rand.NewChaCha8([32]byte{})
-		for i := range changes {
-			changes[i].Value = make([]byte, 4000)
-			_, _ = noise.Read(changes[i].Value)
-		}
-		s.Write(changes...)
+		s.Write(dt.Puts(all, 0, 150, 4000, 1)...)
 		view, err := s.View()
 		if err != nil {
 			t.Fatal(err)
