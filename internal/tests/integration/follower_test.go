@@ -56,7 +56,7 @@ func valuesIn(view *cairn.View) (map[string]string, error) {
 
 func (f *follower) all() (id cairn.CheckpointID, all map[string]string) {
 	f.t.Helper()
-	ok(f.t, f.Follower.Read(func(view *cairn.View) (err error) {
+	ok(f.t, f.Read(func(view *cairn.View) (err error) {
 		id = view.Checkpoint
 		all, err = valuesIn(view)
 		return err
@@ -115,7 +115,7 @@ func onBothDelegates(t *testing.T, test func(t *testing.T, s *site)) {
 func TestAFollowerShowsOnlyCompletedCheckpointsAndWritesNothing(t *testing.T) {
 	onBothDelegates(t, func(t *testing.T, s *site) {
 		f := s.follow()
-		is(t, f.Follower.Read(readNothing), cairn.ErrNoState)
+		is(t, f.Read(readNothing), cairn.ErrNoState)
 		store := s.open()
 		first := store.commit("a=1")
 		store.set("a=2")
@@ -132,7 +132,7 @@ func TestAFollowerShowsOnlyCompletedCheckpointsAndWritesNothing(t *testing.T) {
 		ok(t, store.Close())
 		s.wantClean()
 		ok(t, f.Close())
-		is(t, f.Follower.Read(readNothing), cairn.ErrClosed)
+		is(t, f.Read(readNothing), cairn.ErrClosed)
 		is(t, f.CatchUp(t.Context()), cairn.ErrClosed)
 		_, err := f.Promote(t.Context())
 		is(t, err, cairn.ErrClosed)
@@ -167,7 +167,7 @@ func TestAViewStaysWholeWhileTheFollowerMovesOn(t *testing.T) {
 		store.commit("k1=older")
 		f := s.follow()
 		_, before := f.all()
-		ok(t, f.Follower.Read(func(view *cairn.View) error {
+		ok(t, f.Read(func(view *cairn.View) error {
 			f.reaches(store.commit(bulky(3000, "new")...), bulky(3000, "new")...)
 			f.reaches(store.commitBase(numbered(3000, "newer")...), numbered(3000, "newer")...)
 			got, err := valuesIn(view)
@@ -189,7 +189,7 @@ func TestReadsFromManyGoroutinesNeverSeeAMix(t *testing.T) {
 	for range 3 {
 		readers.Go(func() {
 			for ctx.Err() == nil && !t.Failed() {
-				err := f.Follower.Read(func(view *cairn.View) error {
+				err := f.Read(func(view *cairn.View) error {
 					got, err := valuesIn(view)
 					if err == nil && !maps.Equal(got, parsePairs(numbered(200, fmt.Sprint(view.Checkpoint-first.ID)))) {
 						t.Errorf("checkpoint %d shows %.200v", view.Checkpoint, got)
@@ -227,7 +227,7 @@ func TestAViewChangesNothing(t *testing.T) {
 		f := s.follow()
 
 		isLive := func(options ...state.Option) (found bool) {
-			ok(t, f.Follower.Read(func(view *cairn.View) error {
+			ok(t, f.Read(func(view *cairn.View) error {
 				sessions, err := state.NewValue(view, "sessions", codec.String, codec.Int, options...)
 				ok(t, err)
 				_, found, err = sessions.Get("a")
@@ -240,7 +240,7 @@ func TestAViewChangesNothing(t *testing.T) {
 		time.Sleep(40 * time.Second)
 		equal(t, "live after the TTL", isLive(ttl) || isLive() || isLive(state.TTL{After: time.Hour}), false)
 
-		ok(t, f.Follower.Read(func(view *cairn.View) (err error) {
+		ok(t, f.Read(func(view *cairn.View) (err error) {
 			timers, err = state.NewProcessingTimers(view, "timers", codec.String)
 			ok(t, err)
 			is(t, timers.Advance(10, func(string, int64) error { return errors.New("a timer fired") }), cairn.ErrReadOnly)
@@ -269,7 +269,7 @@ func TestAViewHasTheStatesThatTheOwnerAdds(t *testing.T) {
 		f := s.follow()
 		scores := func() (got []int) {
 			ok(t, f.CatchUp(t.Context()))
-			ok(t, f.Follower.Read(func(view *cairn.View) error {
+			ok(t, f.Read(func(view *cairn.View) error {
 				list, err := state.NewList(view, "scores", codec.String, codec.Int, state.TTL{After: time.Hour})
 				ok(t, err)
 				got, err = list.Get("a")
@@ -415,7 +415,7 @@ func TestAFollowerSurvivesNewOwnersAndRewinds(t *testing.T) {
 		s.options.Start = cairn.Start{Empty: true}
 		store = s.open()
 		ok(t, f.CatchUp(t.Context()))
-		is(t, f.Follower.Read(readNothing), cairn.ErrNoState)
+		is(t, f.Read(readNothing), cairn.ErrNoState)
 		f.reaches(store.commit("e=5"), "e=5")
 	})
 }

@@ -38,7 +38,7 @@ func TestPromoteFencesAndRestoresAsOpenDoes(t *testing.T) {
 		store.want("a=1", "b=2")
 		_, err = former.begin().Wait(t.Context())
 		is(t, err, cairn.ErrFenced)
-		is(t, f.Follower.Read(readNothing), cairn.ErrClosed)
+		is(t, f.Read(readNothing), cairn.ErrClosed)
 		ok(t, f.Close())
 
 		// The table must not take a key that only the delegate has for a new one.
@@ -208,7 +208,7 @@ func TestAFollowerReplacesADamagedLocalTable(t *testing.T) {
 		_, err = file.WriteAt([]byte("rot"), 100)
 		ok(t, errors.Join(err, file.Close()))
 	}
-	_ = as[*cairn.DamageError](t, f.Follower.Read(func(view *cairn.View) error {
+	_ = as[*cairn.DamageError](t, f.Read(func(view *cairn.View) error {
 		_, err := valuesIn(view)
 		return err
 	}))
