@@ -228,6 +228,7 @@ func TestAReadErrorIsNotAnEarlyEnd(t *testing.T) {
 	ok(t, r.lists().Append("key", make([]string, size)...))
 	for i := range int64(size) {
 		ok(t, errors.Join(r.values().Set(string(rune(i)), i), r.eventTimers().Set("key", i)))
+		fill(t, r.maps(), string(rune(i)), 0, 1)
 	}
 	r.materialize()
 

@@ -57,12 +57,12 @@ func (b *buffer[K, V]) append(key K, at int64, record V) (slot, error) {
 
 // These make a buffer the panes of collected sliding windows, with a pane for each millisecond.
 
-func (b *buffer[K, V]) add(key K, at int64, record V, _ bool) (bool, error) {
+func (b *buffer[K, V]) Add(key K, at int64, record V, _ bool) (bool, error) {
 	_, err := b.append(key, at, record)
 	return false, err
 }
 
-func (b *buffer[K, V]) read(key K, span Span) (records []V, found bool, err error) {
+func (b *buffer[K, V]) Read(key K, span Span) (records []V, found bool, err error) {
 	for entry, err := range b.Range(key, during(span.Start, span.End-1)) {
 		if err != nil {
 			return nil, false, err
@@ -72,7 +72,7 @@ func (b *buffer[K, V]) read(key K, span Span) (records []V, found bool, err erro
 	return records, len(records) > 0, nil
 }
 
-func (b *buffer[K, V]) trim(key K, before int64) (int64, bool, error) {
+func (b *buffer[K, V]) Trim(key K, before int64) (int64, bool, error) {
 	if err := b.DeleteRange(key, state.Below(slot{First: before})); err != nil {
 		return 0, false, err
 	}

@@ -7,10 +7,10 @@ import (
 
 // contents holds the records of windows that share none. A number names each window of a key.
 type contents[K, V, Out any] interface {
-	// add reports whether the window is known to have had records before.
-	add(window state.Scoped[K, int64], record V) (existed bool, err error)
-	read(window state.Scoped[K, int64]) (result Out, found bool, err error)
-	merge(into state.Scoped[K, int64], others []state.Scoped[K, int64]) error
+	// Add reports whether the window is known to have had records before.
+	Add(window state.Scoped[K, int64], record V) (existed bool, err error)
+	Read(window state.Scoped[K, int64]) (result Out, found bool, err error)
+	Absorb(into state.Scoped[K, int64], others []state.Scoped[K, int64]) error
 	Clear(window state.Scoped[K, int64]) error
 }
 
@@ -28,7 +28,7 @@ type folded[K, V, Acc, Out any] struct {
 	fold fold[V, Acc, Out]
 }
 
-func (f *folded[K, V, Acc, Out]) add(window state.Scoped[K, int64], record V) (bool, error) {
+func (f *folded[K, V, Acc, Out]) Add(window state.Scoped[K, int64], record V) (bool, error) {
 	acc, found, err := f.Get(window)
 	if err != nil {
 		return false, err
@@ -36,7 +36,7 @@ func (f *folded[K, V, Acc, Out]) add(window state.Scoped[K, int64], record V) (b
 	return found, f.Set(window, f.fold.add(acc, found, record))
 }
 
-func (f *folded[K, V, Acc, Out]) read(window state.Scoped[K, int64]) (result Out, found bool, err error) {
+func (f *folded[K, V, Acc, Out]) Read(window state.Scoped[K, int64]) (result Out, found bool, err error) {
 	acc, found, err := f.Get(window)
 	if found {
 		result = f.fold.result(acc)
@@ -44,7 +44,7 @@ func (f *folded[K, V, Acc, Out]) read(window state.Scoped[K, int64]) (result Out
 	return result, found, err
 }
 
-func (f *folded[K, V, Acc, Out]) merge(into state.Scoped[K, int64], others []state.Scoped[K, int64]) error {
+func (f *folded[K, V, Acc, Out]) Absorb(into state.Scoped[K, int64], others []state.Scoped[K, int64]) error {
 	return f.Merge(f.fold.merge, into, others...)
 }
 
@@ -53,15 +53,15 @@ type collected[K, V any] struct {
 	*state.List[state.Scoped[K, int64], V]
 }
 
-func (c collected[K, V]) add(window state.Scoped[K, int64], record V) (bool, error) {
+func (c collected[K, V]) Add(window state.Scoped[K, int64], record V) (bool, error) {
 	return false, c.Append(window, record)
 }
 
-func (c collected[K, V]) read(window state.Scoped[K, int64]) ([]V, bool, error) {
+func (c collected[K, V]) Read(window state.Scoped[K, int64]) ([]V, bool, error) {
 	records, err := c.Get(window)
 	return records, len(records) > 0, err
 }
 
-func (c collected[K, V]) merge(into state.Scoped[K, int64], others []state.Scoped[K, int64]) error {
+func (c collected[K, V]) Absorb(into state.Scoped[K, int64], others []state.Scoped[K, int64]) error {
 	return c.Merge(into, others...)
 }

@@ -11,7 +11,7 @@ type fixed[K, V, Out any] struct {
 	emit     func(Result[K, Out]) error
 }
 
-func (f *fixed[K, V, Out]) add(key K, at int64, record V, now int64) (kept, inTime bool, err error) {
+func (f *fixed[K, V, Out]) Add(key K, at int64, record V, now int64) (kept, inTime bool, err error) {
 	horizon, first := now-f.operator.lateness, f.endAfter(at)
 	if first <= horizon {
 		if at+f.size <= horizon {
@@ -32,7 +32,7 @@ func (f *fixed[K, V, Out]) add(key K, at int64, record V, now int64) (kept, inTi
 }
 
 func (f *fixed[K, V, Out]) addEarly(window state.Scoped[K, int64], record V) error {
-	if existed, err := f.contents.add(window, record); existed || err != nil {
+	if existed, err := f.contents.Add(window, record); existed || err != nil {
 		return err
 	}
 	return f.operator.timers.Set(window, window.Namespace-1)
@@ -46,18 +46,18 @@ func (f *fixed[K, V, Out]) update(window state.Scoped[K, int64], record V) error
 		return f.addEarly(window, record)
 	}
 	var replaces []Span
-	if _, found, err := f.contents.read(window); err != nil {
+	if _, found, err := f.contents.Read(window); err != nil {
 		return err
 	} else if found {
 		replaces = []Span{f.span(window.Namespace)}
 	}
-	if _, err := f.contents.add(window, record); err != nil {
+	if _, err := f.contents.Add(window, record); err != nil {
 		return err
 	}
 	return f.give(window, replaces)
 }
 
-func (f *fixed[K, V, Out]) fire(window state.Scoped[K, int64], at int64) error {
+func (f *fixed[K, V, Out]) Fire(window state.Scoped[K, int64], at int64) error {
 	if at >= window.Namespace {
 		return f.contents.Clear(window)
 	}
@@ -66,7 +66,7 @@ func (f *fixed[K, V, Out]) fire(window state.Scoped[K, int64], at int64) error {
 
 // give emits a window's result, and sees to it that the window closes.
 func (f *fixed[K, V, Out]) give(window state.Scoped[K, int64], replaces []Span) error {
-	value, _, err := f.contents.read(window)
+	value, _, err := f.contents.Read(window)
 	if err == nil {
 		err = f.emit(Result[K, Out]{window.Key, f.span(window.Namespace), value, replaces})
 	}

@@ -32,7 +32,7 @@ func newFoldedPanes[K, V, Acc, Out any](o *operator[K], keys codec.Codec[K], g g
 	return &foldedPanes[K, V, Acc, Out]{f, g.pane(), g.size, panes, index, heads, tails}, cmp.Or(err1, err2, err3, err4)
 }
 
-func (p *foldedPanes[K, V, Acc, Out]) add(key K, at int64, record V, seen bool) (bool, error) {
+func (p *foldedPanes[K, V, Acc, Out]) Add(key K, at int64, record V, seen bool) (bool, error) {
 	pane := floorTo(at, p.pane)
 	acc, found, err := p.panes.Get(state.In(key, pane))
 	if err == nil {
@@ -51,7 +51,7 @@ func (p *foldedPanes[K, V, Acc, Out]) add(key K, at int64, record V, seen bool) 
 	return found, p.tails.DeleteRange(key, state.From(block).Through(pane))
 }
 
-func (p *foldedPanes[K, V, Acc, Out]) read(key K, span Span) (result Out, found bool, err error) {
+func (p *foldedPanes[K, V, Acc, Out]) Read(key K, span Span) (result Out, found bool, err error) {
 	block := floorTo(span.End-1, p.block)
 	head, hasHead, err := p.head(key, block, span.End)
 	if err != nil {
@@ -117,7 +117,7 @@ func (p *foldedPanes[K, V, Acc, Out]) extend(key K, steps *state.Map[K, int64, A
 	return running, found, nil
 }
 
-func (p *foldedPanes[K, V, Acc, Out]) trim(key K, before int64) (int64, bool, error) {
+func (p *foldedPanes[K, V, Acc, Out]) Trim(key K, before int64) (int64, bool, error) {
 	for pane, err := range p.index.All(key) {
 		at := pane.Key
 		if err != nil || at >= before {

@@ -27,7 +27,7 @@ type sessions[K, V, Out any] struct {
 	emit     func(Result[K, Out]) error
 }
 
-func (s *sessions[K, V, Out]) add(key K, at int64, record V, now int64) (kept, inTime bool, err error) {
+func (s *sessions[K, V, Out]) Add(key K, at int64, record V, now int64) (kept, inTime bool, err error) {
 	touched, err := s.touching(key, Span{at, at + s.gap})
 	if err != nil {
 		return false, false, err
@@ -48,10 +48,10 @@ func (s *sessions[K, V, Out]) add(key K, at int64, record V, now int64) (kept, i
 		}
 	}
 	if len(absorbed) > 0 {
-		err = s.contents.merge(state.In(key, joined.ID), absorbed)
+		err = s.contents.Absorb(state.In(key, joined.ID), absorbed)
 	}
 	if err == nil {
-		_, err = s.contents.add(state.In(key, joined.ID), record)
+		_, err = s.contents.Add(state.In(key, joined.ID), record)
 	}
 	for _, old := range touched {
 		if err == nil {
@@ -87,7 +87,7 @@ func (s *sessions[K, V, Out]) touching(key K, span Span) (touched []state.Entry[
 	return touched, nil
 }
 
-func (s *sessions[K, V, Out]) fire(timer state.Scoped[K, int64], at int64) error {
+func (s *sessions[K, V, Out]) Fire(timer state.Scoped[K, int64], at int64) error {
 	key, start := timer.Key, timer.Namespace
 	ended, _, err := s.open.Get(key, start)
 	switch {
@@ -103,7 +103,7 @@ func (s *sessions[K, V, Out]) fire(timer state.Scoped[K, int64], at int64) error
 // give emits a session's result, and sees to it that the session closes.
 func (s *sessions[K, V, Out]) give(key K, start int64, ended session) error {
 	span := Span{start, ended.End}
-	value, _, err := s.contents.read(state.In(key, ended.ID))
+	value, _, err := s.contents.Read(state.In(key, ended.ID))
 	if err == nil {
 		err = s.emit(Result[K, Out]{key, span, value, ended.Given})
 	}

@@ -8,12 +8,12 @@ import (
 
 // panes holds a key's records once, by time, for all the windows that overlap there.
 type panes[K, V, Out any] interface {
-	// add reports whether the record's pane is known to have had records before.
+	// Add reports whether the record's pane is known to have had records before.
 	// seen says that a read may have covered its time.
-	add(key K, at int64, record V, seen bool) (existed bool, err error)
-	read(key K, span Span) (result Out, found bool, err error)
-	// trim drops the panes before a time, and returns a time in the first that is left.
-	trim(key K, before int64) (earliest int64, found bool, err error)
+	Add(key K, at int64, record V, seen bool) (existed bool, err error)
+	Read(key K, span Span) (result Out, found bool, err error)
+	// Trim drops the panes before a time, and returns a time in the first that is left.
+	Trim(key K, before int64) (earliest int64, found bool, err error)
 }
 
 // sliding keeps overlapping windows over shared panes. A record sets the timer of the
@@ -25,7 +25,7 @@ type sliding[K, V, Out any] struct {
 	emit  func(Result[K, Out]) error
 }
 
-func (s *sliding[K, V, Out]) add(key K, at int64, record V, now int64) (kept, inTime bool, err error) {
+func (s *sliding[K, V, Out]) Add(key K, at int64, record V, now int64) (kept, inTime bool, err error) {
 	first := s.endAfter(at)
 	if first <= now {
 		if floorTo(at, s.step)+s.size <= now-s.operator.lateness {
@@ -36,7 +36,7 @@ func (s *sliding[K, V, Out]) add(key K, at int64, record V, now int64) (kept, in
 		}
 	}
 	if first > now {
-		if existed, err := s.panes.add(key, at, record, false); existed || err != nil {
+		if existed, err := s.panes.Add(key, at, record, false); existed || err != nil {
 			return true, true, err
 		}
 		return true, true, s.operator.timers.Set(state.In(key, int64(0)), first-1)
@@ -53,7 +53,7 @@ func (s *sliding[K, V, Out]) reached(key K, now int64) (int64, error) {
 		return now, err
 	}
 	// The key's first timer comes before its first pane is dropped.
-	earliest, found, err := s.panes.trim(key, math.MinInt64)
+	earliest, found, err := s.panes.Trim(key, math.MinInt64)
 	last := min(now, earliest+s.size+s.operator.lateness+s.step)
 	for end := s.endAfter(max(next, earliest)); found && err == nil && end <= last; end += s.step {
 		if pending, err = s.operator.timers.Has(state.In(key, int64(0)), end-1); pending {
@@ -68,14 +68,14 @@ func (s *sliding[K, V, Out]) update(key K, at int64, record V, first, now int64)
 	var results []Result[K, Out]
 	for end := first; end <= min(now, at+s.size); end += s.step {
 		result := Result[K, Out]{Key: key, Span: s.span(end)}
-		if _, found, err := s.panes.read(key, result.Span); err != nil {
+		if _, found, err := s.panes.Read(key, result.Span); err != nil {
 			return err
 		} else if found {
 			result.Replaces = []Span{result.Span}
 		}
 		results = append(results, result)
 	}
-	if _, err := s.panes.add(key, at, record, true); err != nil {
+	if _, err := s.panes.Add(key, at, record, true); err != nil {
 		return err
 	}
 	for _, result := range results {
@@ -87,7 +87,7 @@ func (s *sliding[K, V, Out]) update(key K, at int64, record V, first, now int64)
 }
 
 func (s *sliding[K, V, Out]) give(result Result[K, Out]) error {
-	value, found, err := s.panes.read(result.Key, result.Span)
+	value, found, err := s.panes.Read(result.Key, result.Span)
 	if !found || err != nil {
 		return err
 	}
@@ -95,12 +95,12 @@ func (s *sliding[K, V, Out]) give(result Result[K, Out]) error {
 	return s.emit(result)
 }
 
-func (s *sliding[K, V, Out]) fire(timer state.Scoped[K, int64], at int64) error {
+func (s *sliding[K, V, Out]) Fire(timer state.Scoped[K, int64], at int64) error {
 	key, end := timer.Key, at+1
 	if err := s.give(Result[K, Out]{Key: key, Span: s.span(end)}); err != nil {
 		return err
 	}
-	earliest, found, err := s.panes.trim(key, s.endAfter(end-s.operator.lateness)-s.size)
+	earliest, found, err := s.panes.Trim(key, s.endAfter(end-s.operator.lateness)-s.size)
 	if !found || earliest >= end {
 		return err
 	}

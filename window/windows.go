@@ -34,9 +34,9 @@ type Windows[K, V any] struct {
 
 // assigner keeps the windows of one kind of shape.
 type assigner[K, V any] interface {
-	// add reports whether the record is in any window, and whether it is in all that it belongs in.
-	add(key K, at int64, record V, now int64) (kept, inTime bool, err error)
-	fire(timer state.Scoped[K, int64], at int64) error
+	// Add reports whether the record is in any window, and whether it is in all that it belongs in.
+	Add(key K, at int64, record V, now int64) (kept, inTime bool, err error)
+	Fire(timer state.Scoped[K, int64], at int64) error
 }
 
 // Aggregate declares [Windows] that fold their records into an accumulator, in no fixed
@@ -140,7 +140,7 @@ func declare[K, V, Out any](store state.Handle, name string, keys codec.Codec[K]
 	if err != nil {
 		return nil, w.fail(err)
 	}
-	w.fire = w.assigner.fire
+	w.fire = w.assigner.Fire
 	return w, nil
 }
 
@@ -151,7 +151,7 @@ func newOperator[K any](store state.Handle, name string, lateness time.Duration)
 // Add puts a record of the given time into its windows.
 func (w *Windows[K, V]) Add(key K, at int64, record V) error {
 	return w.apply(key, at, func(now int64) error {
-		kept, inTime, err := w.assigner.add(key, at, record, now)
+		kept, inTime, err := w.assigner.Add(key, at, record, now)
 		if inTime || err != nil {
 			return err
 		}
