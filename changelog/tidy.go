@@ -2,15 +2,20 @@ package changelog
 
 import "context"
 
+// minPatience is the growth of the log that tidying may always cost.
+const minPatience = 64 << 10
+
 // CaptureTidied is Capture for a base. The delegate may first get rid of dead bytes,
 // but only until ctx ends or anything else is to be fed to it, so no write waits for that.
+// Nor may the log grow meanwhile by more than the wait is likely to save.
 func (b *Backend) CaptureTidied(ctx context.Context) (*Capture, error) {
 	return b.capture(func() error {
 		ctx, hurry := context.WithCancel(ctx)
 		defer hurry()
+		patience := max(minPatience, b.config.Delegate.Stats().DiskBytes/4)
 		b.mu.Lock()
 		busy := len(b.mu.feed.waiting) > 0
-		b.mu.feed.hurry = hurry
+		b.mu.feed.hurry, b.mu.feed.hurryAt = hurry, b.mu.log.bytes+patience
 		b.mu.Unlock()
 		if busy {
 			return nil
