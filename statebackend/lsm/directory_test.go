@@ -93,6 +93,27 @@ func checkRandomWrites(t *testing.T, s *dt.Store) {
 	}
 }
 
+func TestAViewAndTheDirectoryEachFindTheirOwnValue(t *testing.T) {
+	s, old := openLarge(t), dt.Puts(all, 0, 50, 1500, 0)
+	s.Write(old...)
+	view, err := s.View()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer view.Close()
+	reader := view.NewReader()
+	defer reader.Close()
+	s.Write(dt.Deletes(all, 0, 10)...)
+	s.Write(dt.Puts(all, 10, 50, 1500, 1)...)
+	inner(s).reclaim() // One table now has both values of a key.
+	checkWithoutPebble(t, s, 50)
+	for _, change := range old {
+		if got, _, err := reader.Get(change.Key); err != nil || !slices.Equal(got, change.Value) {
+			t.Fatalf("key %x has changed in the view (%v)", change.Key, err)
+		}
+	}
+}
+
 func TestTheDirectoryHidesKeysThatWereCutAway(t *testing.T) {
 	whole := dt.Open(t, provider{}, config{})
 	whole.Write(dt.Puts(all, 0, 100, 100, 0)...)

@@ -55,7 +55,8 @@ func (s *stripes) end(key []byte) []byte {
 	return nil
 }
 
-// spanPolicy makes flushes and compactions keep to the stripes.
+// spanPolicy makes flushes and compactions keep to the stripes. It also keeps the older values that
+// a view needs out of value blocks, since the directory cannot index a table that has those.
 func (s *stripes) spanPolicy(start []byte) (pebble.SpanPolicy, []byte, error) {
-	return pebble.SpanPolicy{}, s.end(start), nil
+	return pebble.SpanPolicy{DisableValueSeparationBySuffix: true}, s.end(start), nil
 }

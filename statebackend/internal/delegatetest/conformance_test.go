@@ -180,8 +180,7 @@ func TestASnapshotHoldsExactlyWhatCameBeforeIt(t *testing.T) {
 func TestAViewHoldsExactlyWhatCameBeforeIt(t *testing.T) {
 	onEach(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
-		// More than the cache holds, since lsm then finds the present value of a key by a short cut.
-		s.Write(dt.Puts(all, 0, 150, 4000, 1)...)
+		s.Write(dt.Puts(all, 0, 150, 200, 1)...)
 		view, err := s.View()
 		if err != nil {
 			t.Fatal(err)
@@ -189,7 +188,7 @@ func TestAViewHoldsExactlyWhatCameBeforeIt(t *testing.T) {
 		before, reader := maps.Clone(s.Model), view.NewReader()
 		s.Write(dt.Deletes(low, 0, 50)...)
 		for seed := range byte(3) {
-			s.Write(dt.Puts(high, 0, 200, 4000, 2+seed)...)
+			s.Write(dt.Puts(high, 0, 200, 200, 2+seed)...)
 		}
 		s.Check()
 		before.CheckScan(t, false, func(visit statebackend.Visitor) error { return reader.Scan(dt.SpanOf(all), visit) })
