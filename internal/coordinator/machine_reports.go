@@ -22,11 +22,6 @@ func (m *machine) receive(report message.Report, now time.Time) error {
 	if err := report.Validate(m.tasks[slot].groups); err != nil {
 		return fmt.Errorf("the report of task %s: %w", report.Task, err)
 	}
-	if report.Kind == message.Release {
-		m.registry.ReleaseBefore(report.Attempt, report.Checkpoint, *report.Holdings)
-		m.out.garbage = true
-		return nil
-	}
 	if report.Purged && (m.purged == nil || *m.purged < report.Checkpoint) {
 		m.purged = &report.Checkpoint
 	}
@@ -48,6 +43,10 @@ func (m *machine) receive(report message.Report, now time.Time) error {
 		if errors.Is(report.Cause.Err(), checkpoint.ErrFenced) && m.writing == nil && m.err == nil {
 			m.write(m.head)
 		}
+	case message.Release:
+		m.registry.ReleaseBefore(report.Attempt, report.Checkpoint, *report.Holdings)
+		m.out.garbage = true
+		return nil
 	case message.Finish:
 		m.finish(slot, report, now)
 	case message.Close:
