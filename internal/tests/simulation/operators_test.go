@@ -267,3 +267,20 @@ func (t *tables) checkTimers(whole model) error {
 	}
 	return nil
 }
+
+// hasTimers looks for each pending timer, in a store that has finished and can fire none.
+func (t *tables) hasTimers(whole model) error {
+	for i, timers := range t.timers {
+		for _, want := range whole.timers(i) {
+			if !t.owns(want.key) {
+				continue
+			}
+			if found, err := timers.Has(want.key, want.number); err != nil {
+				return err
+			} else if !found {
+				return fmt.Errorf("%w: task %s lacks the timer %v", errWrongState, t.task, want)
+			}
+		}
+	}
+	return nil
+}

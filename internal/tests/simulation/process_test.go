@@ -329,7 +329,7 @@ func (p *process) stepEnding() (over bool, err error) {
 	want, _ := p.input.stateAt(p.finalPlaces())
 	for _, id := range p.tasksOf(applyOperator) {
 		tables := p.task(id).tables
-		err = errors.Join(err, tables.check(want), tables.checkTimers(want))
+		err = errors.Join(err, tables.check(want), tables.hasTimers(want))
 	}
 	p.complete.Store(true)
 	return true, err
