@@ -43,15 +43,7 @@ func (s *Store) storeFinalState(ctx context.Context) error {
 	defer context.AfterFunc(s.life, cancel)()
 
 	// The state belongs to no one checkpoint; this is the first that can include it.
-	s.mu.Lock()
-	first := s.nextCut
-	s.finishing = true
-	s.mu.Unlock()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.finishing = s.final != nil
-	}()
+	first := s.NextCut()
 	c, err := s.capture(Trigger{ID: first, Epoch: s.info.Attempt.Epoch}, true)
 	if err != nil {
 		return err

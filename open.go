@@ -104,7 +104,7 @@ func (s *Store) startMaterializer(restored manifests.TaskState, logger *slog.Log
 	env, listener := s.env, s.env.Listener
 	config := materializer.Config{
 		Policy: env.Materialize, Backend: s.keyed.Backend, Objects: s.holder, Format: env.Delegate.Format(),
-		Next: restored.NextMaterialization, Schedule: restored.Schedule, Restored: s.keyed.Kept, OnReplace: s.reportHoldings,
+		Next: restored.NextMaterialization, Schedule: restored.Schedule, Restored: s.keyed.Kept,
 		Stagger: env.Resources.nextStagger(), Slots: env.Resources.materializations, Logger: logger,
 		OnResult: func(result materializer.Result) {
 			if errors.Is(result.Err, ErrMaterializationGaveUp) {

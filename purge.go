@@ -3,7 +3,10 @@ package cairn
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+
+	"github.com/cairn-state/cairn/materializer"
 )
 
 // Purge erases what has been deleted, overwritten or has expired. Once the checkpoints
@@ -14,19 +17,31 @@ import (
 // call. Call it between records. A standalone store also completes a checkpoint.
 // In a job it is durable with the next checkpoint, as a write is. Tasks share objects
 // after a change of parallelism, so purge every task of the operator.
+//
+// It waits for a savepoint that is being written. In a job it gives ErrMaterializationSkipped
+// while the latest base is unconfirmed; call it again after the next checkpoint.
 func (s *Store) Purge(ctx context.Context) error {
-	if err := s.rebuild(ctx); err != nil {
-		return fmt.Errorf("purge: %w", cmp.Or(s.Err(), err))
+	for tries := 1; ; tries++ {
+		err := s.rebuild(ctx)
+		// A checkpoint opens the guard, though a run that was owed may then go first.
+		again := s.standalone && errors.Is(err, ErrMaterializationSkipped) && tries < purgeTries
+		if err != nil && !again {
+			return fmt.Errorf("purge: %w", cmp.Or(s.Err(), err))
+		}
+		if !s.standalone {
+			return nil
+		}
+		pending, err := s.Checkpoint(ctx)
+		if err == nil {
+			_, err = pending.Wait(ctx)
+		}
+		if err != nil || !again {
+			return err
+		}
 	}
-	if !s.standalone {
-		return nil
-	}
-	pending, err := s.Checkpoint(ctx)
-	if err == nil {
-		_, err = pending.Wait(ctx)
-	}
-	return err
 }
+
+const purgeTries = 4
 
 // rebuild gives later cuts a base of live entries alone, and no log.
 func (s *Store) rebuild(ctx context.Context) error {
@@ -41,10 +56,15 @@ func (s *Store) rebuild(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
 
+	for _, open := range s.materializer.Stats().Open {
+		if open.Phase == materializer.Adopted || open.Phase == materializer.Named { // the rewrite would be in vain
+			return fmt.Errorf("%w: ID %d is %s", ErrMaterializationSkipped, open.ID, open.Phase)
+		}
+	}
 	if err := s.purgeKeyed(ctx); err != nil {
 		return err
 	}
-	if err := s.materializer.Replace(ctx); err != nil {
+	if err := s.materializer.Renew(ctx); err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -80,19 +80,6 @@ func (s *Store) decline(id CheckpointID, holdings registry.Holdings, reason chec
 	s.send(report)
 }
 
-// reportHoldings lets the coordinator delete what the task has released since its last cut.
-func (s *Store) reportHoldings() {
-	// In this order, every cut that names a released object is below the next.
-	holdings := s.holder.Holdings()
-	s.mu.Lock()
-	report, finishing := s.report(message.Release, s.nextCut), s.finishing
-	s.mu.Unlock()
-	// No checkpoint keeps what the final state names.
-	if report.Holdings = &holdings; !finishing {
-		go s.send(report)
-	}
-}
-
 // awaitReports waits until every cut so far has been reported. Only the owner may call it.
 func (s *Store) awaitReports(ctx context.Context) error {
 	s.mu.Lock()

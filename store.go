@@ -75,8 +75,6 @@ type Store struct {
 	completed *CheckpointID
 	// purged is the first cut after the latest purge.
 	purged *CheckpointID
-	// finishing is set from before the cut of Finish, unless that fails.
-	finishing bool
 	// final is the report of a finished task.
 	final *message.Report
 }

@@ -89,9 +89,7 @@ type Config struct {
 
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
-	// These, if not nil, run on the materializer's goroutine and must not block. OnReplace says
-	// that a base was adopted past the guard, so no cut may come soon to report what that has released.
-	OnReplace func()
+	// OnResult and OnOverdue, if not nil, run on the materializer's goroutine and must not block.
 	OnResult  func(Result)
 	OnOverdue func(*OverdueError)
 }

@@ -50,8 +50,6 @@ type Entry struct {
 // Tally counts how a ledger's IDs have ended, and the runs that its guard skipped.
 type Tally struct {
 	Confirmed, Failed, Cancelled, Retired, Skipped uint64
-	// Replaced counts the bases that a later one took the place of before they were confirmed.
-	Replaced uint64
 }
 
 // Ledger is the set of open materialization IDs, with the guard that skips a
@@ -84,16 +82,6 @@ func (l *Ledger) Request(now time.Time) bool {
 	return false
 }
 
-// Replace starts a run past the guard, unless one is under way. It leaves an owed run owed.
-func (l *Ledger) Replace(now time.Time) {
-	if _, running := l.Running(); !running {
-		l.begin(Uploading, now)
-	}
-}
-
-// Unused reports whether all that closes the guard is a base that no cut has named.
-func (l *Ledger) Unused() bool { return len(l.open) == 1 && l.open[0].Phase == Adopted }
-
 // Running returns the ID whose base is to be uploaded, if there is one.
 func (l *Ledger) Running() (ref.MaterializationID, bool) {
 	for _, entry := range l.open {
@@ -121,16 +109,10 @@ func (l *Ledger) cancel(id ref.MaterializationID, now time.Time) {
 }
 
 // Adopt records that a run's base is stored and in use. It can no longer fail.
-// An earlier base that is still open is replaced, since no later cut can confirm it.
 func (l *Ledger) Adopt(id ref.MaterializationID) {
-	if l.find(id, Uploading) < 0 {
-		return
+	if i := l.find(id, Uploading); i >= 0 {
+		l.open[i].Phase = Adopted
 	}
-	if i := slices.IndexFunc(l.open, func(e Entry) bool { return e.Phase == Adopted || e.Phase == Named }); i >= 0 {
-		l.open = slices.Delete(l.open, i, i+1)
-		l.tally.Replaced++
-	}
-	l.open[l.find(id, Uploading)].Phase = Adopted
 }
 
 // Cut records that a checkpoint names the base id. Call it for cuts in order.

@@ -34,11 +34,19 @@ func (m *Materializer) loop(ctx context.Context) {
 func (m *Materializer) poll(now time.Time) (id ref.MaterializationID, running bool, lookAgain <-chan time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.replacers) > 0 {
-		m.ledger.Replace(now)
+	if len(m.renewers) > 0 && len(m.ledger.Open()) == 0 {
+		m.ledger.Request(now)
 	}
 	if id, running = m.ledger.Running(); running {
 		return id, true, nil
+	}
+	// A savepoint ends by itself, but a base needs a checkpoint, which a renewer may be holding up.
+	// Its run is not owed, since that would close the guard again before it came back.
+	if slices.ContainsFunc(m.ledger.Open(), func(e Entry) bool { return e.Phase != Saving }) {
+		for _, renewer := range m.renewers {
+			renewer <- m.skipped()
+		}
+		m.renewers = nil
 	}
 	log, policy := m.config.Backend.Stats(), m.config.Policy
 	if !log.Unmaterialized && m.lastErr == nil {
@@ -46,12 +54,11 @@ func (m *Materializer) poll(now time.Time) (id ref.MaterializationID, running bo
 		return 0, false, time.After(max(policy.Every, time.Second))
 	}
 	startAt := m.dueAt
-	if m.full(log, logSize{}) || m.lastErr != nil {
+	if m.full(log) || m.lastErr != nil {
 		startAt = m.notBefore
 	}
-	// Without checkpoints nothing would confirm the base, and storage would fill with its log.
-	if !now.Before(startAt) && !m.ledger.Request(now) && m.ledger.Unused() && m.full(log, m.logAtAdoption) {
-		m.ledger.Replace(now)
+	if !now.Before(startAt) {
+		m.ledger.Request(now)
 	}
 	if since, owed := m.ledger.Owed(); owed {
 		startAt = slices.MaxFunc([]time.Time{since, m.warnedAt}, time.Time.Compare).Add(policy.OverdueAfter)
@@ -92,15 +99,15 @@ func (m *Materializer) trimTables() {
 // run takes one ID out of phase Uploading, by adopting its base, or else failing or cancelling it.
 func (m *Materializer) run(ctx context.Context, id ref.MaterializationID) {
 	m.mu.Lock()
-	replacing := len(m.replacers) > 0 || m.ledger.Open()[0].Phase == Adopted
-	m.waiters, m.replacers = append(m.waiters, m.replacers...), nil
+	renewing := len(m.renewers) > 0
+	m.waiters, m.renewers = append(m.waiters, m.renewers...), nil
 	m.mu.Unlock()
 
 	started := time.Now()
 	base, uploaded, err := m.store(ctx, id)
 	result := Result{ID: id, Duration: time.Since(started), Bytes: base.Size(), UploadedBytes: uploaded}
 	stopped := err != nil && ctx.Err() != nil
-	if err == nil && replacing && m.config.Tables != nil {
+	if err == nil && renewing && m.config.Tables != nil {
 		m.config.Tables.KeepOnly(base)
 	}
 
@@ -126,8 +133,6 @@ func (m *Materializer) run(ctx context.Context, id ref.MaterializationID) {
 	}
 	if result.Err != nil {
 		m.config.Logger.Warn("materialization failed", "id", id, "error", result.Err)
-	} else if replacing && m.config.OnReplace != nil {
-		m.config.OnReplace()
 	}
 	if m.config.OnResult != nil {
 		m.config.OnResult(result)
@@ -139,8 +144,7 @@ func (m *Materializer) adopt(base ref.Base, started time.Time) {
 	m.config.Backend.Adopt(base)
 	m.ledger.Adopt(base.ID)
 	m.adopted, m.lastErr, m.dueAt, m.notBefore = &base, nil, started.Add(m.config.Policy.Every), time.Time{}
-	log := m.config.Backend.Stats()
-	m.schedule, m.logAtAdoption = ref.Schedule{Since: started.UnixMilli()}, logSize{log.LogBytes, log.LogSegments}
+	m.schedule = ref.Schedule{Since: started.UnixMilli()}
 	m.stats.Materializations++
 	m.stats.BaseTime, m.stats.BaseBytes, m.failures = base.Time, base.Size(), outage.Streak{}
 	m.retry.Reset()

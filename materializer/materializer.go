@@ -41,15 +41,13 @@ type Materializer struct {
 	// dueAt is when a run is due by time; notBefore is the end of a back-off.
 	dueAt, notBefore time.Time
 	schedule         ref.Schedule
-	// logAtAdoption is what the latest base left of the log.
-	logAtAdoption logSize
 	// adopted is the latest base, until Tables has been told that it is confirmed.
 	adopted  *ref.Base
 	stats    Stats
 	failures outage.Streak
 	lastErr  error
-	// waiters wait for the run under way, and replacers for the next one.
-	waiters, replacers []chan error
+	// waiters wait for the run under way, and renewers for the next one.
+	waiters, renewers []chan error
 }
 
 // Start begins materializing in the background. Have the backend's OnSeal call Wake.
@@ -122,12 +120,13 @@ func (m *Materializer) Materialize(ctx context.Context) error {
 	return m.await(ctx, result)
 }
 
-// Replace waits for a run that begins after the call, and does not wait for the guard.
-// Its base takes the place of an unconfirmed one, and Tables keeps no other's files.
-func (m *Materializer) Replace(ctx context.Context) error {
+// Renew waits for a run that begins after the call, even if the log is empty, and has
+// Tables keep no other base's files. It waits for a savepoint, but gives ErrSkipped
+// while a base is unconfirmed.
+func (m *Materializer) Renew(ctx context.Context) error {
 	result := make(chan error, 1)
 	m.mu.Lock()
-	m.replacers = append(m.replacers, result)
+	m.renewers = append(m.renewers, result)
 	m.mu.Unlock()
 	m.Wake()
 	return m.await(ctx, result)
@@ -153,13 +152,18 @@ func (m *Materializer) request() (<-chan error, error) {
 			return nil, nil
 		}
 		if !m.ledger.Request(time.Now()) {
-			blocker := m.ledger.Open()[0]
-			return nil, fmt.Errorf("%w: ID %d is %s", ErrSkipped, blocker.ID, blocker.Phase)
+			return nil, m.skipped()
 		}
 	}
 	result := make(chan error, 1)
 	m.waiters = append(m.waiters, result)
 	return result, nil
+}
+
+// skipped needs m.mu, and a closed guard.
+func (m *Materializer) skipped() error {
+	blocker := m.ledger.Open()[0]
+	return fmt.Errorf("%w: ID %d is %s", ErrSkipped, blocker.ID, blocker.Phase)
 }
 
 // Stats returns the current figures.

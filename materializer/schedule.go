@@ -16,18 +16,12 @@ func (m *Materializer) resumeSchedule(now time.Time) {
 		since = now.Add(restored.Sub(now)) // with the monotonic reading
 	}
 	m.dueAt = since.Add(every - time.Duration(m.config.Stagger*float64(every)))
-	m.schedule = ref.Schedule{Since: since.UnixMilli(), Late: now.Sub(since) >= every || m.full(m.config.Backend.Stats(), logSize{})}
+	m.schedule = ref.Schedule{Since: since.UnixMilli(), Late: now.Sub(since) >= every || m.full(m.config.Backend.Stats())}
 }
 
-// logSize is the size of the log at some time.
-type logSize struct {
-	bytes    int64
-	segments int
-}
-
-// full reports whether the log has grown by all that the policy allows.
-func (m *Materializer) full(log changelog.Stats, since logSize) bool {
-	return log.LogBytes-since.bytes >= m.config.Policy.LogBytes || log.LogSegments-since.segments >= maxLogSegments
+// full reports whether the log is as long as the policy allows.
+func (m *Materializer) full(log changelog.Stats) bool {
+	return log.LogBytes >= m.config.Policy.LogBytes || log.LogSegments >= maxLogSegments
 }
 
 // Schedule returns what a checkpoint is to record, for Config.Schedule. Take it before the cut.

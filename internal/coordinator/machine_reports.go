@@ -43,10 +43,6 @@ func (m *machine) receive(report message.Report, now time.Time) error {
 		if errors.Is(report.Cause.Err(), checkpoint.ErrFenced) && m.writing == nil && m.err == nil {
 			m.write(m.head)
 		}
-	case message.Release:
-		m.registry.ReleaseBefore(report.Attempt, report.Checkpoint, *report.Holdings)
-		m.out.garbage = true
-		return nil
 	case message.Finish:
 		m.finish(slot, report, now)
 	case message.Close:

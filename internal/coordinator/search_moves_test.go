@@ -41,7 +41,7 @@ const (
 	takeSavepoint  action = "a savepoint is triggered"
 	takeStop       action = "a stop is triggered"
 	materialize    action = "a materialization falls due"
-	replaceBase    action = "a task purges, and replaces its base"
+	purgeTask      action = "a task purges"
 	finishTask     action = "a task finishes"
 	sweep          action = "the sweep runs"
 	expireCut      action = "a cut expires"
@@ -227,7 +227,10 @@ func (w *world) moves() []move {
 			}
 			offer(i, slot, 0, failOver)
 			if !t.finishing && t.run == nil {
-				offer(i, slot, 0, finishTask, replaceBase)
+				offer(i, slot, 0, finishTask)
+				if len(t.ledger.Open()) == 0 {
+					offer(i, slot, 0, purgeTask)
+				}
 				if _, owed := t.ledger.Owed(); !owed && len(t.part.Log) > 0 {
 					offer(i, slot, 0, materialize)
 				}
@@ -252,7 +255,7 @@ func (w *world) describe(m move) string {
 		detail = o.workers[m.slot].Read().uploading[m.item]
 	case expireCut, cancelCut:
 		detail = fmt.Sprint("cut ", o.machine.Read().cuts[m.item].trigger.ID)
-	case storeBase, storeCopy, restoreTask, materialize, replaceBase, finishTask, failOver, failBase, failCopy:
+	case storeBase, storeCopy, restoreTask, materialize, purgeTask, finishTask, failOver, failBase, failCopy:
 		detail = fmt.Sprint("task ", m.slot)
 	case landHead, landOutput:
 		return string(m.action)

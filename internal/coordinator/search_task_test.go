@@ -33,10 +33,10 @@ type worker struct {
 	run       *ref.Base
 	ledger    *materializer.Ledger
 	cuts      []openCut
-	// replacing says that run is past the guard, and purged that the next report is to say so.
-	replacing, purged bool
-	finishing         bool
-	final             *message.Report
+	// purging says that run is that of a purge, and purged that the next report is to say so.
+	purging, purged bool
+	finishing       bool
+	final           *message.Report
 
 	writer    twophase.Writer
 	committer *twophase.Committer
@@ -124,9 +124,7 @@ func (w *world) work(o *owner, slot int, change func(*worker)) {
 		}
 	}
 	if id, running := t.ledger.Running(); running && t.run == nil && !t.finishing {
-		if !t.replacing {
-			w.checkGuard(o, t)
-		}
+		w.checkGuard(o, t)
 		// A base has one new table, and reuses the newest of the base before it.
 		t.run = &ref.Base{ID: id, End: t.part.End(), Files: []ref.File{{Name: "new", Object: t.hold()}}}
 		if t.part.Base != nil {
@@ -223,9 +221,9 @@ func (w *world) applyToWorker(o *owner, m move) {
 		switch m.action {
 		case materialize:
 			t.ledger.Request(frozen)
-		case replaceBase:
-			t.ledger.Replace(frozen)
-			t.replacing = true
+		case purgeTask:
+			t.ledger.Request(frozen)
+			t.purging = true
 		case finishTask:
 			t.finishing = true
 			w.cut(t, message.Trigger{ID: t.nextCut}, message.Finish, false)
@@ -248,10 +246,8 @@ func (w *world) applyToWorker(o *owner, m move) {
 				t.release(base.Files[0].Object.Name)
 				t.ledger.Fail(base.ID, frozen)
 			}
-			if t.replacing {
-				t.replacing, t.purged = false, true
-				release := message.Report{Kind: message.Release, Task: t.id, Attempt: t.attempt, Checkpoint: t.nextCut, Holdings: new(t.holdings)}
-				o.post(inside{action: deliverReport, slot: t.id.Index, report: &release})
+			if t.purging {
+				t.purging, t.purged = false, true
 			}
 		default:
 			w.Fatalf("the model lacks the action %q", m.action)

@@ -113,8 +113,8 @@ func bounds() []bound {
 		allowed: []allowance{upTo(2, 2, takeCheckpoint), upTo(2, 3, takePeriodic), upTo(1, 1, materialize, failOver, crash, openRival, delayCreate)},
 		delayed: []action{deliverReport, landHead, commitOutput},
 	}, {
-		name: "replacements", tasks: 1, noNotices: true,
-		allowed: []allowance{upTo(2, 3, takeCheckpoint), upTo(2, 3, materialize, replaceBase), upTo(1, 1, loseMessage, repeatMessage, delayCreate, finishTask)},
+		name: "purges", tasks: 1, noNotices: true,
+		allowed: []allowance{upTo(2, 3, takeCheckpoint), upTo(2, 3, materialize, purgeTask), upTo(1, 1, loseMessage, repeatMessage, delayCreate, finishTask)},
 		delayed: []action{deliverReport, storeBase},
 	}, {
 		name: "any_order", tasks: 1, output: true,

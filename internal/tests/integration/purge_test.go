@@ -97,6 +97,7 @@ func TestPurgeErasesWhatWasDeletedOverwrittenOrHasExpired(t *testing.T) {
 		ok(t, store.values.Clear("ana"+secret))
 		ok(t, small.Set("public"))
 		store.set("bob=public", "eve=public")
+		ok(t, store.Materialize(t.Context())) // this closes the guard
 		ok(t, store.Purge(t.Context()))
 		s.wantErased()
 		want := append(numbered(2000, "kept"), "bob=public", "eve=public")
@@ -136,7 +137,10 @@ func TestPurgeInAJobErasesWhatTasksHaveInherited(t *testing.T) {
 				c = s.openCluster(change[1])
 				c.dropNotices()
 				c.commit()
-				ok(t, c.tasks[0].Materialize(t.Context())) // its guard is closed from here on
+				ok(t, c.tasks[0].Materialize(t.Context()))
+				is(t, c.tasks[0].Purge(t.Context()), cairn.ErrMaterializationSkipped)
+				c.commit()
+				c.commit() // its trigger stands in for the notice
 				for i := range 20 {
 					ok(t, c.owner(fmt.Sprint("s", i)).values.Clear(fmt.Sprint("s", i)))
 				}

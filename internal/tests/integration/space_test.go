@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/cairn-state/cairn/codec"
@@ -90,25 +89,6 @@ func TestRisingKeysLeaveFewTables(t *testing.T) {
 		entries++
 	}
 	equal(t, "entries", entries, atRest+rounds)
-}
-
-func TestStoredBytesLevelOffWithoutCheckpoints(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *site) {
-		const keys, size = 1000, 1000
-		s.options.Materialize.LogBytes = 2 << 20
-		store, random := s.open(), rand.NewChaCha8([32]byte{})
-		store.commit("first=1")
-		for range 30 {
-			store.fill(random, keys, size)
-			synctest.Wait()
-			if bytes := s.storedBytes(); bytes > 8*keys*size {
-				t.Fatalf("%d bytes are stored", bytes)
-			}
-		}
-		s.crashed().wantRestored("first=1")
-		store.commit()
-		equal(t, "keys", len(s.crashed().open().all()), keys+1)
-	})
 }
 
 func TestTheScheduleOfBasesSurvivesARestart(t *testing.T) {

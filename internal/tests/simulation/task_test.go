@@ -223,7 +223,9 @@ func (t *task) purge() {
 	defer cancel()
 	if err := t.Purge(ctx); err != nil {
 		p.note("purge failed", t.Info().Task, err)
-		p.judge(err)
+		if !errors.Is(err, cairn.ErrMaterializationSkipped) {
+			p.judge(err)
+		}
 		return
 	}
 	p.note("purge", t.Info().Task)
