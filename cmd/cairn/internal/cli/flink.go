@@ -59,7 +59,25 @@ func (a *app) flinkDumpCommand() *cobra.Command {
 		Use:   "dump SAVEPOINT",
 		Short: "Print the state of a Flink savepoint as JSON Lines",
 		Long: `Print one line of JSON for each value, list element, map entry and timer of a canonical
-Flink savepoint. SAVEPOINT is its directory, or the file _metadata in it. Warnings go to standard error.`,
+Flink savepoint. SAVEPOINT is its directory, or the file _metadata in it. Warnings go to standard error.
+
+A line has these fields:
+
+  uid, state, subtask, key_group   where Flink kept the entry
+  kind                             value, list, map, reducing, aggregating, event_timer,
+                                   processing_timer, operator_list, union or broadcast
+  key, namespace, map_key, value   null, or a typed value; a timer's value is its time
+  index, ttl_timestamp             the position in a list; the time of the last write
+
+A typed value is one of:
+
+  {"string":"é"}  {"bool":true}  {"enum":"RED"}  {"bytes":"AQI="}
+  {"int":-1}  {"long":"7"}                                also byte, short and char
+  {"double":"3fb999999999999a"}                           its bits; also float
+  {"window":{"start":"0","end":"60000"}}
+  {"pojo":{"class":"…","fields":{…}}}
+  {"tuple":[V,…]}  {"list":[V,…]}  {"map":[[K,V],…]}      arrays and sets are lists
+  {"opaque":"kryo"}                                       only Java can read it; also custom and subclass`,
 		Example: `  cairn flink dump savepoint-3f2a1c-9b1e
   cairn flink dump s3://bucket/savepoint-3f2a1c-9b1e --uid counter --uid source`,
 	}, func(ctx context.Context, args []string) error {
@@ -99,7 +117,8 @@ func (a *app) flinkImportCommand() *cobra.Command {
 Go declaration that opens each state. Operators are named by their uids.
 
 State that only Java can read, such as Kryo's, stops the import until you skip it or take
-its bytes. Name a STATE by itself, for all operators that have it, or as OPERATOR/STATE.`,
+its bytes. Name a STATE by itself, for all operators that have it, or as OPERATOR/STATE,
+with the operator's name before any --rename.`,
 		Example: `  cairn flink import savepoint-3f2a1c-9b1e savepoints/from-flink
   cairn flink import savepoint-3f2a1c-9b1e out --uid counter --rename counter=main --skip-operator source
   cairn flink import savepoint-3f2a1c-9b1e out --skip counter/cache --raw counter/sketch`,
