@@ -52,10 +52,10 @@ func (p *Progress) Printf(format string, args ...any) {
 	p.draw()
 }
 
-// CheckpointEnded is for [cairn.Listener]. It leaves failures to Cairn's logger.
+// CheckpointEnded is for [cairn.Listener]. It leaves failures to Cairn's logger, and is silent while the job is idle.
 func (p *Progress) CheckpointEnded(result cairn.Result, err error) {
 	switch {
-	case err != nil || result.Savepoint != "":
+	case err != nil || result.Savepoint != "" || result.Unchanged:
 	case p.bar == nil:
 		p.lines.Do(func() { p.Printf("checkpoint %d took %s", result.ID, result.Duration.Round(100*time.Microsecond)) })
 	default:
