@@ -11,7 +11,7 @@ import (
 	"github.com/cairn-state/cairn/statebackend"
 )
 
-// Test for these with [errors.Is]. docs/operations.md says what to do about those that a correct program can meet.
+// Test for these with [errors.Is]. docs/operations.md says what to do about the serious ones.
 var (
 	// ErrFenced means that somebody else has opened the location. The outcome of the last checkpoint is unknown.
 	ErrFenced = checkpoint.ErrFenced

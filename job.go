@@ -133,7 +133,8 @@ func (j *Job) Done() <-chan struct{} { return j.coordinator.Done() }
 func (j *Job) Err() error { return j.coordinator.Err() }
 
 // Close aborts the checkpoints in flight and deletes what no checkpoint needs.
-// It takes no checkpoint, and returns within seconds whatever hangs. Close the job's stores first.
+// It takes no checkpoint, and returns within seconds whatever hangs; the next owner then does the deleting.
+// Close the job's stores first.
 func (j *Job) Close() error {
 	j.closing.once(j.coordinator.Close)
 	j.env.events.Drain(closePatience)

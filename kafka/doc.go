@@ -16,4 +16,23 @@
 //   - Readers of the output must read only committed records, as a runner does.
 //   - The offsets committed to the group are for monitoring. Changing them moves nothing.
 //   - The number of partitions cannot change once state is stored.
+//
+// # Stored records
+//
+// These have the frame of docs/formats.md, which also explains the numbered keys.
+//
+//   - CAIRNKFK, named "partitions" in a location or savepoint: 1 their number. The first release's savepoints lack it.
+//   - CAIRNOFF, version 2, in the cell cairn.kafka: 1 partitions, 2 an input for each topic name,
+//     3 (new in version 2) the keys in cairn.kafka.overflow (1 first, 2 one past the last).
+//   - An input: 1 next offset, 2 the previous record's leader epoch or -1, 3 topic ID, 4 greatest event time,
+//     5 whether there is one, 6 (new in version 2) senders: [1 watermark, 2 idle].
+//   - CAIRNKOU: 1 the marker's place (1 consumer group, 2 topic, 3 partition), 2 [topic], 3 number of results.
+//   - CAIRNKMK, an offset's metadata in unpadded base64: 1 up to 16 streams:
+//     [1 name, 2 first instant known, 3 first unpublished], each instant as [epoch, number].
+//   - CAIRNKWM, under the record key cairn.watermark: 1 the sender's partition, 2 their number, 3 watermark, 4 idle.
+//
+// Emitted records wait in parcels, in the sink cairn.kafka or in cairn.kafka.overflow. A parcel is a
+// CAIRNKOU record, then for each result: topic index, partition, timestamp, key, value, header count,
+// their keys and values, and its cause's topic index and offset. Numbers are zigzag varints.
+// The record and all bytes follow their length, -1 for null.
 package kafka

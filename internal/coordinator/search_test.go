@@ -58,6 +58,16 @@ func (b bound) allows(a action) bool {
 	return slices.ContainsFunc(b.allowed, func(allowed allowance) bool { return slices.Contains(allowed.actions, a) })
 }
 
+// bounds divides the search, since one bound with everything in it is too large. What varies in each:
+//
+//	guard                      savepoints, materializations and their failures
+//	messages, two_tasks        lost and repeated messages, expiry, failover, finished tasks
+//	deletes, shelf             retention, sweeps and shelved manifests
+//	commits, takeovers         storage calls that fail, lose their reply or land late; crashes and second owners
+//	listings, freed_names      listings that miss the newest heads or all, beside a second owner; late creates and deletes
+//	output, together, endings  a sink, with commits in doubt, takeovers and stops
+//	idle, purges               cuts that find nothing changed; purges
+//	any_order                  one cut and one fault, with every step in every order
 func bounds() []bound {
 	return []bound{{
 		name: "guard", tasks: 1,

@@ -8,6 +8,20 @@
 //
 // Each stream has its own records and its own owner, so jobs can share a timeline.
 // Its answers rest on conditional creates and reads by name. Listings only find what to clean up.
+//
+// # Stored records
+//
+// They lie under PREFIX/STREAM/, with the magic CAIRNTML in the frame of docs/formats.md.
+// Those of instants have version 1, and the others version 2. Epochs and numbers have at least 10 digits.
+//
+//   - EPOCH-NUMBER.inflight and .aborted give an instant's state, unless it has an outcome.
+//   - EPOCH-NUMBER.outcome says that it completed, with key 1 the commit ID and 2 the metadata.
+//     If it is empty, the instant is cancelled.
+//   - EPOCH-0000000000.owner lets that epoch's writers begin. A new owner checks its version.
+//   - fenced/BLOCK and trimmed/BLOCK say that those epochs are fenced, and those numbers trimmed. The block
+//     1a2 is one value in hex, and 1xx is 0x100 to 0x1ff. A block goes once a larger one holds it, unless it begins at 0.
+//   - layout says that the stream has blocks. Without it the highest .owner fences, and the
+//     highest EPOCH-NUMBER.floor trims what precedes it; a new owner converts both.
 package timeline
 
 import (
