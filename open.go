@@ -106,6 +106,7 @@ func (s *Store) startMaterializer(restored manifests.TaskState, logger *slog.Log
 		Policy: env.Materialize, Backend: s.keyed.Backend, Objects: s.holder, Format: env.Delegate.Format(),
 		Next: restored.NextMaterialization, Schedule: restored.Schedule, Restored: s.keyed.Kept,
 		Stagger: env.Resources.nextStagger(), Slots: env.Resources.materializations, Logger: logger,
+		OnFold: s.reportHoldings,
 		OnResult: func(result materializer.Result) {
 			if errors.Is(result.Err, ErrMaterializationGaveUp) {
 				s.due.Raise() // so that an idle owner learns of it

@@ -80,6 +80,14 @@ func (s *Store) decline(id CheckpointID, holdings registry.Holdings, reason chec
 	s.send(report)
 }
 
+// reportHoldings tells the coordinator what has been released, without a cut. Any goroutine may call it.
+func (s *Store) reportHoldings() {
+	holdings := s.holder.Holdings() // first, so that every cut from NextCut on is later
+	report := s.report(message.Release, s.NextCut())
+	report.Holdings = &holdings
+	s.send(report)
+}
+
 // awaitReports waits until every cut so far has been reported. Only the owner may call it.
 func (s *Store) awaitReports(ctx context.Context) error {
 	s.mu.Lock()

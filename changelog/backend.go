@@ -46,7 +46,7 @@ type Config struct {
 	Parts []ref.Part
 	// Replayed says that the delegate holds the logs of Parts too.
 	Replayed bool
-	// Storage holds the logs of Parts.
+	// Storage holds the logs of Parts, and what Objects stores. Without it the log is never folded.
 	Storage storage.Storage
 	// Objects stores new segments. If it is nil no log is kept, and Cut fails.
 	Objects Objects
@@ -92,7 +92,7 @@ type Backend struct {
 	unchecked bool
 	counts    counts
 	replaying bool
-	// downloaded is the memory set aside for inherited segments while replaying.
+	// downloaded is the memory set aside for stored segments while they are replayed or folded.
 	downloaded int64
 	scratch    scratch
 

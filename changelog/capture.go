@@ -40,7 +40,7 @@ func (b *Backend) capture(prepare func() error) (*Capture, error) {
 		b.enqueue(feedStep{batch: batch})
 	}
 	b.mu.Lock()
-	c := &Capture{backend: b, end: b.mu.log.end, prepare: prepare, done: make(chan struct{})}
+	c := &Capture{backend: b, end: b.mu.log.name(), prepare: prepare, done: make(chan struct{})}
 	b.mu.Unlock()
 	b.enqueue(feedStep{capture: c})
 	return c, nil

@@ -133,7 +133,7 @@ func (b *Backend) upload(u *upload, s *sealed) {
 		if err == nil || b.ctx.Err() != nil {
 			return
 		}
-		b.config.Logger.Warn("a changelog segment was not stored", "position", u.position, "error", err)
+		b.config.Logger.Warn("a changelog segment was not stored", "error", err)
 		var later <-chan time.Time
 		b.mu.Lock()
 		if b.mu.log.probes(u) {

@@ -40,6 +40,12 @@ type history struct {
 	unstored []*upload
 	waiting  []*Cut
 	cuts     uint64
+
+	// named is the end of the log at the latest cut or capture. What follows may be folded,
+	// once it has grown to foldAt. stopFold calls off the latest fold.
+	named    ref.Position
+	foldAt   int64
+	stopFold func()
 }
 
 func newHistory(parts []ref.Part) history {
@@ -96,6 +102,7 @@ func (h *history) bloated(tidyBytes *int64) bool {
 
 func (h *history) cut() *Cut {
 	h.cuts++
+	h.name()
 	c := &Cut{number: h.cuts, parts: h.parts, adopted: h.adopted, uploads: h.uploads, origin: h.origin, done: make(chan struct{})}
 	probing := false
 	for _, u := range h.unstored {

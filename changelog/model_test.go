@@ -138,8 +138,11 @@ func (m *model) step() {
 		m.continueWalk()
 	case n < 960:
 		m.prefetch()
-	case n < 985:
+	case n < 970:
 		m.cut()
+	case n < 985:
+		_, err := m.Fold(m.t.Context(), 0)
+		must(m.t, err)
 	case n < 997:
 		m.materializeStep()
 	default:

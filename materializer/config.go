@@ -89,9 +89,11 @@ type Config struct {
 
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
-	// OnResult and OnOverdue, if not nil, run on the materializer's goroutine and must not block.
+	// These, if not nil, run on the materializer's goroutine and must not block.
 	OnResult  func(Result)
 	OnOverdue func(*OverdueError)
+	// OnFold follows each [changelog.Backend.Fold]. No cut may come soon to report what that released.
+	OnFold func()
 }
 
 // Tables keeps local copies of stored files. Only the materializer's goroutine calls it.
@@ -131,7 +133,9 @@ type Stats struct {
 	Tally
 	// Materializations counts the bases stored and adopted.
 	Materializations uint64
-	UploadedBytes    int64
+	// Folds counts how often the log was shortened while a run was owed.
+	Folds         uint64
+	UploadedBytes int64
 	// BaseTime is when the current base was captured; zero if there is none.
 	BaseTime  time.Time
 	BaseBytes int64

@@ -21,6 +21,9 @@ func (m *Materializer) loop(ctx context.Context) {
 			continue
 		}
 		m.warnIfOverdue(time.Now())
+		if m.foldIfOwed(ctx) {
+			continue
+		}
 		select {
 		case <-ctx.Done():
 		case <-m.wake:
@@ -80,6 +83,33 @@ func (m *Materializer) warnIfOverdue(now time.Time) {
 	if m.config.OnOverdue != nil {
 		m.config.OnOverdue(overdue)
 	}
+}
+
+// foldIfOwed has the backend shorten its log for as long as the guard holds a run back.
+func (m *Materializer) foldIfOwed(ctx context.Context) (folded bool) {
+	ctx, cancel := context.WithTimeout(ctx, m.config.Policy.Timeout)
+	defer cancel()
+	m.mu.Lock()
+	_, owed := m.ledger.Owed()
+	m.stopFold = cancel
+	m.mu.Unlock()
+	if !owed {
+		return false
+	}
+	folded, err := m.config.Backend.Fold(ctx, m.config.Policy.LogBytes)
+	if err != nil {
+		m.config.Logger.Warn("the log was not folded, and goes on growing", "error", err)
+	}
+	if !folded {
+		return false
+	}
+	m.mu.Lock()
+	m.stats.Folds++
+	m.mu.Unlock()
+	if m.config.OnFold != nil {
+		m.config.OnFold()
+	}
+	return true
 }
 
 // trimTables drops the local copies of older bases once the latest is confirmed.

@@ -48,6 +48,8 @@ type Materializer struct {
 	lastErr  error
 	// waiters wait for the run under way, and renewers for the next one.
 	waiters, renewers []chan error
+	// stopFold calls off the latest fold, so that it delays no run.
+	stopFold func()
 }
 
 // Start begins materializing in the background. Have the backend's OnSeal call Wake.
@@ -69,6 +71,7 @@ func Start(config Config) (*Materializer, error) {
 		uploader: newUploader(config.Objects, config.Restored),
 		retry:    backoff.NewExponentialBackOff(),
 		ledger:   NewLedger(config.Next),
+		stopFold: func() {},
 	}
 	m.resumeSchedule(time.Now())
 	m.retry.InitialInterval = time.Second
@@ -208,6 +211,9 @@ func (m *Materializer) Close() {
 func (m *Materializer) update(change func(*Ledger)) {
 	m.mu.Lock()
 	change(m.ledger)
+	if _, running := m.ledger.Running(); running {
+		m.stopFold()
+	}
 	m.mu.Unlock()
 	m.Wake()
 }

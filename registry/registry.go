@@ -50,6 +50,8 @@ type release struct {
 	attempt  ref.Attempt
 	cut      ref.CheckpointID
 	holdings Holdings
+	// early says that the holdings were taken before the cut, whose own report is still to come.
+	early bool
 }
 
 // New returns the registry of a new epoch, in which every earlier attempt has
@@ -86,7 +88,16 @@ func (r *Registry) EndAttempt(id ref.Attempt) {
 // is still collecting, as that one may name what the later cut no longer needs.
 // Call Name for the same cut first.
 func (r *Registry) Release(id ref.Attempt, cut ref.CheckpointID, holdings Holdings) {
-	if report := (release{id, cut, holdings}); !r.apply(report) {
+	r.release(release{attempt: id, cut: cut, holdings: holdings})
+}
+
+// ReleaseBefore is Release for holdings that were taken between cuts. Every cut from next on is later.
+func (r *Registry) ReleaseBefore(id ref.Attempt, next ref.CheckpointID, holdings Holdings) {
+	r.release(release{attempt: id, cut: next, holdings: holdings, early: true})
+}
+
+func (r *Registry) release(report release) {
+	if !r.apply(report) {
 		r.deferred = append(r.deferred, report)
 	}
 }
@@ -94,7 +105,7 @@ func (r *Registry) Release(id ref.Attempt, cut ref.CheckpointID, holdings Holdin
 // apply reports false if the release has to wait.
 func (r *Registry) apply(report release) bool {
 	a, live := r.attempts[report.attempt]
-	if !live || report.cut < a.nextCut {
+	if !live || report.cut < a.nextCut || report.early && report.holdings.Next < a.holdings.Next {
 		return true
 	}
 	for id := range r.collecting {
@@ -104,6 +115,9 @@ func (r *Registry) apply(report release) bool {
 	}
 	before := a.holdings
 	a.holdings, a.nextCut = report.holdings, report.cut+1
+	if report.early {
+		a.nextCut = report.cut
+	}
 	r.use(a.holdings.Held)
 	r.unuse(before.Held)
 	for serial := before.Next; serial < min(a.holdings.Next, before.Next+maxReleasedAtOnce); serial++ {

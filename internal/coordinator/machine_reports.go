@@ -47,6 +47,10 @@ func (m *machine) receive(report message.Report, now time.Time) error {
 		m.finish(slot, report, now)
 	case message.Close:
 		m.closeTask(slot, now)
+	case message.Release:
+		m.registry.ReleaseBefore(report.Attempt, report.Checkpoint, *report.Holdings)
+		m.out.garbage = true
+		return nil
 	}
 	// Files may have been written for a savepoint after it was purged.
 	m.out.sweep = m.out.sweep || c == nil && (report.Saved != nil || checkpoint.Reason(report.Reason) == checkpoint.SavepointFailed)

@@ -42,6 +42,8 @@ const (
 	takeStop       action = "a stop is triggered"
 	materialize    action = "a materialization falls due"
 	purgeTask      action = "a task purges"
+	sealSegment    action = "a segment is sealed by size"
+	foldLog        action = "a task folds its log"
 	finishTask     action = "a task finishes"
 	sweep          action = "the sweep runs"
 	expireCut      action = "a cut expires"
@@ -227,7 +229,10 @@ func (w *world) moves() []move {
 			}
 			offer(i, slot, 0, failOver)
 			if !t.finishing && t.run == nil {
-				offer(i, slot, 0, finishTask)
+				offer(i, slot, 0, finishTask, sealSegment)
+				if t.canFold() {
+					offer(i, slot, 0, foldLog)
+				}
 				if len(t.ledger.Open()) == 0 {
 					offer(i, slot, 0, purgeTask)
 				}
@@ -255,7 +260,7 @@ func (w *world) describe(m move) string {
 		detail = o.workers[m.slot].Read().uploading[m.item]
 	case expireCut, cancelCut:
 		detail = fmt.Sprint("cut ", o.machine.Read().cuts[m.item].trigger.ID)
-	case storeBase, storeCopy, restoreTask, materialize, purgeTask, finishTask, failOver, failBase, failCopy:
+	case storeBase, storeCopy, restoreTask, materialize, purgeTask, sealSegment, foldLog, finishTask, failOver, failBase, failCopy:
 		detail = fmt.Sprint("task ", m.slot)
 	case landHead, landOutput:
 		return string(m.action)

@@ -28,6 +28,8 @@ type worker struct {
 
 	holdings registry.Holdings
 	part     ref.Part
+	// unnamed says that the last segment was sealed after the latest cut and capture.
+	unnamed bool
 	// uploading names the segments that are on their way, and run is the base that is.
 	uploading []string
 	run       *ref.Base
@@ -125,6 +127,7 @@ func (w *world) work(o *owner, slot int, change func(*worker)) {
 	}
 	if id, running := t.ledger.Running(); running && t.run == nil && !t.finishing {
 		w.checkGuard(o, t)
+		t.unnamed = false
 		// A base has one new table, and reuses the newest of the base before it.
 		t.run = &ref.Base{ID: id, End: t.part.End(), Files: []ref.File{{Name: "new", Object: t.hold()}}}
 		if t.part.Base != nil {
@@ -182,6 +185,7 @@ func (t *worker) learn(completed *ref.CheckpointID) {
 func (w *world) cut(t *worker, trigger message.Trigger, kind message.ReportKind, idle bool) {
 	c := openCut{report: message.Report{Kind: kind, Task: t.id, Attempt: t.attempt, Checkpoint: trigger.ID, Holdings: new(t.holdings)}}
 	unkeyed := w.cutSink(t, idle)
+	t.unnamed = false
 	if !idle {
 		t.part.Log = append(slices.Clip(t.part.Log), t.upload(t.part.End()))
 	}
@@ -224,6 +228,10 @@ func (w *world) applyToWorker(o *owner, m move) {
 		case purgeTask:
 			t.ledger.Request(frozen)
 			t.purging = true
+		case sealSegment:
+			t.part.Log, t.unnamed = append(slices.Clip(t.part.Log), t.upload(t.part.End())), true
+		case foldLog:
+			w.fold(o, t)
 		case finishTask:
 			t.finishing = true
 			w.cut(t, message.Trigger{ID: t.nextCut}, message.Finish, false)
@@ -253,6 +261,21 @@ func (w *world) applyToWorker(o *owner, m move) {
 			w.Fatalf("the model lacks the action %q", m.action)
 		}
 	})
+}
+
+func (t *worker) canFold() bool {
+	return t.unnamed && !slices.Contains(t.uploading, t.part.Log[len(t.part.Log)-1].Object.Name)
+}
+
+// fold replaces the last segment, and reports that without a cut.
+func (w *world) fold(o *owner, t *worker) {
+	t.part.Log = slices.Clone(t.part.Log)
+	last := &t.part.Log[len(t.part.Log)-1].Object
+	t.release(last.Name)
+	*last = t.hold()
+	w.bucket.Edit(values).put(last.Name)
+	report := message.Report{Kind: message.Release, Task: t.id, Attempt: t.attempt, Checkpoint: t.nextCut, Holdings: new(t.holdings)}
+	o.post(inside{action: deliverReport, slot: t.id.Index, report: &report})
 }
 
 // retry fails the cuts that wait for a segment, and uploads it under a new name unless a base covers it.

@@ -123,6 +123,10 @@ func bounds() []bound {
 		allowed: []allowance{upTo(2, 2, takeCheckpoint), upTo(2, 3, takePeriodic), upTo(1, 1, materialize, failOver, crash, openRival, delayCreate)},
 		delayed: []action{deliverReport, landHead, commitOutput},
 	}, {
+		name: "folds", tasks: 1, noNotices: true,
+		allowed: []allowance{upTo(2, 2, takeCheckpoint), upTo(1, 2, sealSegment), upTo(1, 2, foldLog), upTo(1, 1, materialize), upTo(1, 1, loseMessage, repeatMessage, delayCreate, finishTask)},
+		delayed: []action{deliverReport},
+	}, {
 		name: "purges", tasks: 1, noNotices: true,
 		allowed: []allowance{upTo(2, 3, takeCheckpoint), upTo(2, 3, materialize, purgeTask), upTo(1, 1, loseMessage, repeatMessage, delayCreate, finishTask)},
 		delayed: []action{deliverReport, storeBase},

@@ -108,7 +108,7 @@ func (l *letter) String() string {
 	case c.Aborted != nil:
 		return fmt.Sprintf("%d aborted, to task %d", *c.Aborted, l.slot)
 	case l.report != nil:
-		kind := map[message.ReportKind]string{message.Acknowledge: "acknowledges", message.Decline: "declines", message.Finish: "finishes from"}[l.report.Kind]
+		kind := map[message.ReportKind]string{message.Acknowledge: "acknowledges", message.Decline: "declines", message.Finish: "finishes from", message.Release: "releases before"}[l.report.Kind]
 		return fmt.Sprintf("attempt %s %s %d", l.report.Attempt, kind, l.report.Checkpoint)
 	case l.action == deliverRequest:
 		return fmt.Sprintf("%+v to writer %d", l.request, l.slot)

@@ -103,6 +103,8 @@ const (
 	Finish
 	// Close says that the task has closed.
 	Close
+	// Release carries only holdings, which were taken before the given cut.
+	Release
 )
 
 // Report is a message from a task to the coordinator.
@@ -125,7 +127,7 @@ type Report struct {
 
 // Validate reports what no task that owns groups would have sent.
 func (r Report) Validate(groups ref.Range) error {
-	if r.Kind < Acknowledge || r.Kind > Close || r.Kind == Finish && r.State == nil {
+	if r.Kind < Acknowledge || r.Kind > Release || r.Kind == Finish && r.State == nil || r.Kind == Release && r.Holdings == nil {
 		return errors.New("it is of an unknown kind, or lacks its state")
 	}
 	for _, state := range []*manifests.TaskState{r.State, r.Saved} {

@@ -41,16 +41,18 @@ type Log struct {
 type piece struct {
 	object ref.Object
 	groups ref.Range
+	// size is at least that of the data.
+	size   int64
 	data   []byte
 	blocks []segment.Block
 }
 
 // NewLog plans the download of the parts' logs within so many bytes of memory.
 func NewLog(parts []ref.Part, memory int64) *Log {
-	l := &Log{batchSize: memory / 4, requests: int(min(max(memory/bytesPerRequest, minRequests), maxRequests))}
+	l := &Log{batchSize: memory / 4, requests: requestsFor(memory)}
 	for _, part := range parts {
 		for _, s := range part.Log {
-			l.pieces, l.Size = append(l.pieces, piece{object: s.Object, groups: part.Groups}), l.Size+s.Object.Size
+			l.pieces, l.Size = append(l.pieces, piece{object: s.Object, groups: part.Groups, size: s.Object.Size}), l.Size+s.Object.Size
 		}
 	}
 	// Two batches are in memory at a time, unless one can hold it all.
@@ -58,6 +60,10 @@ func NewLog(parts []ref.Part, memory int64) *Log {
 		l.batchSize = l.Size
 	}
 	return l
+}
+
+func requestsFor(memory int64) int {
+	return int(min(max(memory/bytesPerRequest, minRequests), maxRequests))
 }
 
 // Memory returns the bytes that Download holds at a time.
@@ -89,7 +95,7 @@ func (l *Log) Download(ctx context.Context, store storage.Storage, consume func(
 
 func batchLength(pieces []piece, size int64) int {
 	for i, p := range pieces {
-		if size -= p.object.Size; i > 0 && size < 0 || i == maxMerged {
+		if size -= p.size; i > 0 && size < 0 || i == maxMerged {
 			return i
 		}
 	}

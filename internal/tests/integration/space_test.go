@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/state"
@@ -104,6 +106,29 @@ func TestTheScheduleOfBasesSurvivesARestart(t *testing.T) {
 			}
 			ok(t, store.Close())
 		}
+	})
+}
+
+func TestStoredBytesLevelOffBetweenRareCheckpoints(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		const keys, size, live = 500, 200, 500 * 200
+		s.options.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 256 << 10})
+		s.options.Materialize.LogBytes = 2 * live
+		store, random := s.open(), rand.NewChaCha8([32]byte{})
+		for round := range 30 {
+			store.fill(random, keys, size)
+			ok(t, store.values.Set("round", fmt.Sprint(round)))
+			synctest.Wait()
+			if bytes := s.storedBytes(); bytes > 8*live {
+				t.Fatalf("after %d rounds %d bytes are stored, for %d live", round, bytes, live)
+			}
+		}
+		equal(t, "bases", store.Stats().Materializer.Materializations, 1)
+		store.commit()
+		ok(t, store.Close())
+		round, _, err := s.open().values.Get("round")
+		ok(t, err)
+		equal(t, "the last round", round, "29")
 	})
 }
 

@@ -75,6 +75,13 @@ func newHistory(r *run, in *input) *history {
 	return &history{run: r, input: in, cuts: map[cutName]places{}, finals: map[ref.Epoch]places{}, lineages: []*lineage{{}}}
 }
 
+// noteFolds is for a store that is about to be closed.
+func (h *history) noteFolds(store *cairn.Store) {
+	if folds := store.Stats().Materializer.Folds; folds > 0 {
+		h.note("log folded", folds)
+	}
+}
+
 // fork returns a copy, for another future than h's.
 func (h *history) fork() *history {
 	h.mu.Lock()

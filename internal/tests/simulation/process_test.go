@@ -274,6 +274,7 @@ func (p *process) closeTasks(ids []cairn.TaskID) {
 		delete(p.tasks, id)
 		p.mu.Unlock()
 		if t != nil {
+			p.noteFolds(t.Store)
 			p.judge(t.Close())
 		}
 	}

@@ -90,6 +90,7 @@ func (w *storeWalk) open() error {
 }
 
 func (w *storeWalk) reopen() error {
+	w.noteFolds(w.store.Store)
 	if err := errors.Join(w.store.Close(), w.site.verify(stateLocation, false)); err != nil {
 		return err
 	}

@@ -1,0 +1,104 @@
+package changelog
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/cairn-state/cairn/internal/replay"
+	"github.com/cairn-state/cairn/ref"
+)
+
+// Fold keeps the log short while no new base may be stored. It replaces the stored segments that no cut
+// has named with ones that hold each key once, and releases them. It does so only when they take at least
+// minSize and twice the state, so that half of them must be dead, and it gives up at a cut.
+// It reports whether it folded. One goroutine at a time may call it.
+func (b *Backend) Fold(ctx context.Context, minSize int64) (folded bool, err error) {
+	if b.config.Storage == nil {
+		return false, nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	minSize = max(minSize, 2*b.config.Delegate.Stats().DiskBytes)
+	b.mu.Lock()
+	first, old := b.mu.log.beginFold(minSize, cancel)
+	b.mu.Unlock()
+	if len(old) == 0 {
+		return false, nil
+	}
+
+	stored, err := b.storeFolded(ctx, old)
+	b.mu.Lock()
+	if folded = err == nil && b.mu.log.named <= first; folded {
+		b.mu.log.fold(first, len(old), stored)
+	}
+	b.mu.Unlock()
+	if folded {
+		b.config.Objects.Release(old...)
+		return true, nil
+	}
+	if b.config.Objects.Release(stored...); errors.Is(ctx.Err(), context.Canceled) {
+		return false, nil
+	}
+	return false, err
+}
+
+// storeFolded returns what it has stored even after an error.
+func (b *Backend) storeFolded(ctx context.Context, log []ref.Object) (stored []ref.Object, err error) {
+	memory := int64(limitsFor(b.config.Budget.Changelog()).share / 4)
+	b.withTable(func() { b.downloaded = memory })
+	defer b.withTable(func() { b.downloaded = 0 })
+	err = replay.Fold(ctx, b.config.Storage, log, b.config.Groups, memory, func(ctx context.Context, segment []byte) error {
+		object, err := b.config.Objects.Put(ctx, bytes.NewReader(segment), int64(len(segment)))
+		if err == nil {
+			stored = append(stored, object)
+		}
+		return err
+	})
+	return stored, err
+}
+
+// name fixes the log so far, for a cut or a capture, and calls off a fold.
+func (h *history) name() ref.Position {
+	if h.named, h.foldAt = h.end, 0; h.stopFold != nil {
+		h.stopFold()
+	}
+	return h.end
+}
+
+// beginFold returns the stored segments that follow the named ones, if they are worth a fold.
+func (h *history) beginFold(minSize int64, stop func()) (first ref.Position, log []ref.Object) {
+	var size int64
+	first = max(h.named, h.origin)
+	for _, u := range h.uploads[min(int(first-h.origin), len(h.uploads)):] {
+		if !u.stored {
+			break
+		}
+		log, size = append(log, u.object), size+u.size
+	}
+	if size < max(minSize, h.foldAt) || len(log) < 2 {
+		return first, nil
+	}
+	h.stopFold, h.foldAt = stop, 2*size // unless it succeeds
+	return first, log
+}
+
+// fold puts objects in place of count segments that nothing names, and renumbers those after them.
+func (h *history) fold(first ref.Position, count int, objects []ref.Object) {
+	at := int(first - h.origin)
+	folded := make([]*upload, len(objects))
+	h.foldAt = 0
+	for i, object := range objects {
+		folded[i] = &upload{size: object.Size, object: object, stored: true}
+		h.bytes, h.foldAt = h.bytes+object.Size, h.foldAt+2*object.Size
+	}
+	for _, u := range h.uploads[at : at+count] {
+		h.bytes -= u.size
+	}
+	h.uploads = slices.Concat(h.uploads[:at], folded, h.uploads[at+count:])
+	for i, u := range h.uploads[at:] {
+		u.position = first + ref.Position(i)
+	}
+	h.segments, h.end = h.segments+len(objects)-count, h.origin+ref.Position(len(h.uploads))
+}

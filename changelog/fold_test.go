@@ -1,0 +1,100 @@
+package changelog_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
+	"github.com/cairn-state/cairn/ref"
+)
+
+const foldKeys, foldValueSize = 40, 100
+
+// slide writes a round of new keys, deletes the round before, and waits for the uploads.
+func (f *fixture) slide(round int) {
+	for n := range foldKeys {
+		key := keyOf(values, round*foldKeys+n)
+		f.expect(key, missing)
+		f.put(key, strings.Repeat("v", foldValueSize))
+		if round > 0 {
+			must(f.t, f.Delete(keyOf(values, (round-1)*foldKeys+n)))
+		}
+	}
+	synctest.Wait()
+}
+
+func (f *fixture) fold() bool {
+	folded, err := f.Fold(f.t.Context(), 0)
+	must(f.t, err)
+	return folded
+}
+
+// expectRound checks a restore, and that nothing it needs was released.
+func (f *fixture) expectRound(parts []ref.Part, round int) {
+	for object := range parts[0].Objects() {
+		if f.bucket.releases(object) > 0 {
+			f.t.Fatalf("a cut names %s, which was released", object.Name)
+		}
+	}
+	restored := f.reopen(parts)
+	for n := range foldKeys {
+		restored.expect(keyOf(values, round*foldKeys+n), strings.Repeat("v", foldValueSize))
+		restored.expect(keyOf(values, (round-1)*foldKeys+n), missing)
+	}
+}
+
+func TestFoldsLeaveNoTraceOfKeysThatCameAndWent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const rounds = 200
+		f := setup{budget: 128 << 10}.open(t)
+		f.slide(0)
+		f.slide(1)
+		early := f.checkpoint()
+		for round := 2; round < rounds; round++ {
+			f.slide(round)
+			f.fold()
+		}
+		if bytes := f.Stats().LogBytes; bytes > 8*foldKeys*foldValueSize {
+			t.Errorf("the log has %d bytes, for %d live", bytes, foldKeys*foldValueSize)
+		}
+		f.expectRound(early, 1)
+		f.expectRound(f.checkpoint(), rounds-1)
+	})
+}
+
+func TestAFoldThatIsOvertakenOrFailsChangesNothing(t *testing.T) {
+	errRefused := errors.New("refused")
+	for name, want := range map[string]error{"cut": nil, "failed": errRefused} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				const rounds = 10
+				f := setup{budget: 128 << 10}.open(t)
+				for round := range rounds {
+					f.slide(round)
+				}
+				var parts []ref.Part
+				f.bucket.faults.SetHook(func(_ context.Context, call faultstore.Call) error {
+					if call.Op != faultstore.Create {
+						return call.Do()
+					}
+					if f.bucket.faults.SetHook(nil); want != nil {
+						return want
+					}
+					err := call.Do()
+					parts = f.checkpoint()
+					return err
+				})
+				if folded, err := f.Fold(t.Context(), 0); folded || !errors.Is(err, want) {
+					t.Fatalf("Fold gave %v, %v", folded, err)
+				}
+				if parts == nil {
+					parts = f.checkpoint()
+				}
+				f.expectRound(parts, rounds-1)
+			})
+		})
+	}
+}
