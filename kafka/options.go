@@ -63,6 +63,7 @@ type Options struct {
 	IdleAfter time.Duration
 	// FollowClock lets the watermark go on at the pace of the clock while all inputs are idle and
 	// read to their ends, so that the last windows close. Records that were merely held up are then late.
+	// The readers of RekeyTo hear of it in steps: half of the idle time so far, and 5 minutes at most.
 	FollowClock bool
 
 	// PassOver may let a partition go on without a record that its handler fails or panics

@@ -135,3 +135,25 @@ func TestIdleSenderHoldsNoRekeyedRecordBack(t *testing.T) {
 	second.start()
 	eventually(t, "the watermark is the busy partition's", func() bool { return heard.Load() == 499 })
 }
+
+func TestSenderThatFollowsTheClockTakesFewCheckpoints(t *testing.T) {
+	r := newRig(t, 1, 1)
+	r.options.RekeyTo, r.options.EventTime, r.options.OutputEvery = r.Topic(1), byTimestamp, 5*time.Millisecond
+	r.options.IdleAfter, r.options.FollowClock = 10*time.Millisecond, true
+	r.Produce(&kgo.Record{Topic: r.topics[0], Timestamp: time.UnixMilli(500)})
+	w := r.start()
+
+	second := &rig{Cluster: r.Cluster, t: t, options: r.options, handler: r.handler}
+	heard := second.timeByValue()
+	second.options.Group, second.options.Topics, second.options.RekeyTo = kafkatest.Name(), []string{r.options.RekeyTo}, ""
+	second.options.FollowClock = false
+	second.useDirectory()
+	second.start()
+	eventually(t, "the reader has followed the sender's clock", func() bool { return heard.Load() > 1500 })
+	w.do(0, func(s *tally) error {
+		if cuts := s.Store().NextCut() - 1; cuts > 20 {
+			t.Errorf("%d checkpoints came of about a hundred moves of the clock", cuts)
+		}
+		return nil
+	})
+}

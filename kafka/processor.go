@@ -71,6 +71,9 @@ func (p *processor[S]) open(number, receivers int32, out outlet) error {
 		p.partition.announcer = &announcer{topic: o.RekeyTo, receivers: receivers, present: announcement{
 			Partition: number, Partitions: p.progress.stored.Partitions, Watermark: noTime,
 		}}
+		if o.FollowClock {
+			p.partition.announcer.maxStep = maxClockStep.Milliseconds()
+		}
 	}
 	// Processing timers may have come due while nobody had the partition.
 	p.clockDue, p.plausible = true, noTime

@@ -3,6 +3,7 @@ package kafka
 import (
 	"bytes"
 	"errors"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -10,8 +11,12 @@ import (
 	"github.com/cairn-state/cairn/internal/format/wire"
 )
 
-// maxSenders bounds what an announcement can make its reader allocate.
-const maxSenders = 1 << 16
+const (
+	// maxSenders bounds what an announcement can make its reader allocate.
+	maxSenders = 1 << 16
+	// maxClockStep is as often as an idle store commits anyway, to keep how far time has moved.
+	maxClockStep = 5 * time.Minute
+)
 
 // announcement is a record that gives the watermark of one partition of a re-keying group.
 // It follows the records that it covers, in every partition of the topic.
@@ -48,6 +53,21 @@ type announcer struct {
 	receivers int32
 	// present is what there is to say, and told what was last said.
 	present, told announcement
+	// idleFrom is the watermark at which the partition fell idle.
+	idleFrom int64
+	// maxStep, in milliseconds, is zero unless the clock moves the watermark.
+	maxStep int64
+}
+
+// learn takes the partition's watermark. The clock would raise it for ever, at the cost of a checkpoint each
+// time, so in silence it is passed on in steps that grow. That delays the readers, and makes nothing late.
+func (a *announcer) learn(watermark int64, idle bool) {
+	if last := a.present; !idle || !last.Idle || last.Watermark == noTime {
+		a.idleFrom = watermark
+	} else if watermark-last.Watermark < min((last.Watermark-a.idleFrom)/2, a.maxStep) {
+		return
+	}
+	a.present.Watermark, a.present.Idle = watermark, idle
 }
 
 // owes reports whether the readers' knowledge is out of date. A nil announcer has no readers.

@@ -39,7 +39,7 @@ func (p *processor[S]) fireEventTimers() error {
 		}
 	}
 	if a := p.partition.announcer; a != nil {
-		a.present.Watermark, a.present.Idle = watermark, p.time.idle()
+		a.learn(watermark, p.time.idle())
 	}
 	if watermark == noTime {
 		return nil
