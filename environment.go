@@ -54,9 +54,6 @@ func newEnvironment(options Options) (*environment, error) {
 	env.StorageTimeout = cmp.Or(env.StorageTimeout, 5*time.Minute)
 	env.Logger = cmp.Or(env.Logger, slog.Default())
 	env.receipts.Location = env.bound(env.Storage)
-	if env.Start.Savepoint != nil {
-		env.receipts.Origin = env.bound(env.Start.Savepoint)
-	}
 	return env, cmp.Or(env.Resources.validate(), env.Materialize.Validate())
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -113,10 +114,11 @@ func (c *Collector) collect(ctx context.Context) error {
 
 func (c *Collector) list(ctx context.Context) error {
 	names, err := listNames(ctx, c.store, Prefix)
+	receipts, receiptsErr := listNames(ctx, c.store, objectname.ReceiptPrefix)
 	c.lock.Lock()
 	defer c.lock.Unlock()
-	c.registry.Sweep(names...)
-	return err
+	c.registry.Sweep(append(names, receipts...)...)
+	return cmp.Or(err, receiptsErr)
 }
 
 func (c *Collector) deleteGarbage(ctx context.Context) error {

@@ -179,6 +179,7 @@ func (r *Registry) Sweep(names ...string) {
 	for _, name := range names {
 		r.consider(name)
 	}
+	r.considerReceipts(names)
 }
 
 // Garbage returns the objects to delete, sorted. They stay in it until Deleted.

@@ -11,12 +11,13 @@ import (
 	"github.com/cairn-state/cairn/internal/format/wire"
 	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/sentinel"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/storage"
 )
 
 // ManifestName is the name of a savepoint's manifest, which is written last.
-const ManifestName = "manifest"
+const ManifestName = objectname.SavepointManifest
 
 var manifestFormat = wire.Format[manifests.Manifest]{Magic: "CAIRNSAV", Version: 2}
 

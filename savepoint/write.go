@@ -11,6 +11,7 @@ import (
 	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -24,12 +25,16 @@ var errNoManifest = errors.New("the manifest is empty")
 type PutFunc = func(ctx context.Context, data io.ReaderAt, size int64) (ref.Object, error)
 
 // Copy makes a savepoint at an empty destination from a manifest whose objects are in source, as [Write] does.
+// It also copies the source's record of which output has been drained.
 func Copy(ctx context.Context, manifest Manifest, source, destination storage.Storage) (Manifest, error) {
 	if sealed.Open(manifest) == nil {
 		return Manifest{}, errNoManifest
 	}
-	return Write(ctx, destination, func(put PutFunc) (Manifest, error) {
+	return writeFiles(ctx, destination, func(files storage.Storage, put PutFunc) (Manifest, error) {
 		copied, err := sealed.Open(manifest).Copy(ctx, source, put, manifests.EveryTask)
+		if err == nil {
+			err = receipts.Copy(ctx, source, files, ref.Attempt{}, copied.ID)
+		}
 		return sealed.In[Manifest](copied), err
 	})
 }
@@ -38,12 +43,17 @@ func Copy(ctx context.Context, manifest Manifest, source, destination storage.St
 // its manifest, which has a new identity. After a failure it deletes the files. They stay only
 // if the manifest may yet appear, which makes them a whole savepoint.
 func Write(ctx context.Context, destination storage.Storage, fill func(PutFunc) (Manifest, error)) (Manifest, error) {
+	return writeFiles(ctx, destination, func(_ storage.Storage, put PutFunc) (Manifest, error) { return fill(put) })
+}
+
+// writeFiles also lets fill name files itself, which a failure deletes with the rest.
+func writeFiles(ctx context.Context, destination storage.Storage, fill func(storage.Storage, PutFunc) (Manifest, error)) (Manifest, error) {
 	id, err := Reserve(ctx, destination)
 	if err != nil {
 		return Manifest{}, err
 	}
 	files := &recorder{Storage: destination}
-	filled, err := fill(objects.Numbered(files, id+"-"))
+	filled, err := fill(files, objects.Numbered(files, id+"-"))
 	if err == nil && sealed.Open(filled) == nil {
 		err = errNoManifest
 	}

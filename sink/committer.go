@@ -42,10 +42,6 @@ type Committer struct {
 	store     *cairn.Store
 	logger    *slog.Logger
 
-	// recording is held while a drain is recorded, and guards recorded.
-	recording sync.Mutex
-	recorded  receipts.Receipt
-
 	mu      sync.Mutex
 	status  status
 	changed broadcast
@@ -177,19 +173,15 @@ func (c *Committer) Wait(ctx context.Context, cut cairn.CheckpointID) error {
 }
 
 func (c *Committer) recordDrained(ctx context.Context, cut cairn.CheckpointID) {
-	c.recording.Lock()
-	defer c.recording.Unlock()
 	s, _ := c.observe()
 	if s.last == (receipts.Receipt{}) || c.store.Err() != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, drainedTimeout)
 	defer cancel()
-	if err := receipts.Of(c.store).Write(ctx, s.last, c.recorded, cut); err != nil {
+	if err := receipts.Of(c.store).Write(ctx, s.last, cut); err != nil {
 		c.logger.Warn("the output is committed, but that could not be recorded, so the next start may need the same target", "error", err)
-		return
 	}
-	c.recorded = s.last
 }
 
 // Health returns Err, or else the failure that the committer is trying to get past, or nil.

@@ -18,8 +18,8 @@ import (
 
 const (
 	asksAtOnce = 32
-	// receiptTimeout is short because a receipt only saves space: the next request says the same.
-	receiptTimeout = time.Second
+	// releaseTimeout is short because a release only saves space: the next request says the same.
+	releaseTimeout = time.Second
 )
 
 // driver is the part of a committer that belongs to its goroutine. It does the machine's I/O.
@@ -75,7 +75,7 @@ func (d *driver[R]) settle(ctx context.Context) error {
 	}
 	d.failingSince = time.Time{}
 	if commits > 0 {
-		d.sendReceipts(ctx)
+		d.release(ctx)
 	}
 	return nil
 }
@@ -93,7 +93,7 @@ func (d *driver[R]) skipDrained(ctx context.Context) (commits int, err error) {
 	}
 	var drained bool
 	err = d.call(ctx, func(ctx context.Context) (err error) {
-		drained, err = receipts.Of(d.store).Has(ctx, last)
+		drained, err = receipts.Of(d.store).Renew(ctx, last)
 		return err
 	})
 	if err != nil || !drained {
@@ -103,9 +103,13 @@ func (d *driver[R]) skipDrained(ctx context.Context) (commits int, err error) {
 	return commits, nil
 }
 
-// receiptFor knows the sink by the end of its stream's name, which is the same in every lineage.
+// receiptFor is of the latest checkpoint that the round covers. It knows the sink by the end of
+// its stream's name, which is the same in every lineage.
 func (d *driver[R]) receiptFor(commit twophase.Commit) receipts.Receipt {
-	return receipts.Receipt{Sink: strings.TrimPrefix(d.machine.Stream, string(d.address.Lineage)+"-"), Commit: commitID(commit)}
+	return receipts.Receipt{
+		Sink: strings.TrimPrefix(d.machine.Stream, string(d.address.Lineage)+"-"), Commit: commitID(commit),
+		Writer: d.store.Info().Attempt, Cut: d.machine.Round - 1,
+	}
 }
 
 // call runs one request under its deadline, unless the task has been fenced or replaced.
@@ -154,8 +158,9 @@ func (d *driver[R]) collect(ctx context.Context, writers []int) error {
 	return err
 }
 
-func (d *driver[R]) sendReceipts(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, receiptTimeout)
+// release lets the writers drop what is committed.
+func (d *driver[R]) release(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 	defer cancel()
 	writers := make([]int, len(d.machine.Heard))
 	for i := range writers {

@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/store/chain"
 	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 	"github.com/cairn-state/cairn/savepoint"
@@ -183,8 +184,12 @@ func (o *opening) importSavepoint(ctx context.Context, config Config) error {
 		return nil
 	}
 	// Tasks are numbered from 1, so the coordinator's own attempt has ended before any of theirs starts.
-	holder := registry.NewHolder(config.Storage, ref.Attempt{Epoch: o.head.Epoch}, manifests.TaskState{}.Objects())
+	self := ref.Attempt{Epoch: o.head.Epoch}
+	holder := registry.NewHolder(config.Storage, self, manifests.TaskState{}.Objects())
 	manifest, err := o.importing.Copy(ctx, o.source, holder.Put, manifests.EveryTask)
+	if err == nil {
+		err = receipts.Copy(ctx, o.source, config.Storage, self, o.head.NextCheckpoint)
+	}
 	if err != nil {
 		return fmt.Errorf("copy the savepoint at %s: %w", o.source.Location(), err)
 	}

@@ -67,7 +67,7 @@ func (c *Committer) Begin() {
 	}
 }
 
-// Request returns what to ask a writer. Once the round is settled it serves as a receipt.
+// Request returns what to ask a writer. Once the round is settled it lets the writer drop the round's batches.
 func (c *Committer) Request() Request {
 	return Request{Epoch: c.Epoch, Covered: c.Round, Committed: c.Committed}
 }

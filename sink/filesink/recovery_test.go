@@ -15,6 +15,7 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/internal/testkit/sinktest"
+	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/sink/filesink"
 	"github.com/cairn-state/cairn/storage"
@@ -34,6 +35,16 @@ var endings = map[string]func(*testing.T, *cairn.Store, cairn.Options) (cairn.Op
 		options.Start.Savepoint = storage.NewMemory()
 		_, err := store.Savepoint(t.Context(), options.Start.Savepoint, cairn.SavepointOptions{Stop: true})
 		return options, err
+	},
+	"stopped, and started from a copy of the savepoint": func(t *testing.T, store *cairn.Store, _ cairn.Options) (cairn.Options, error) {
+		options, saved := sinktest.Options(), storage.NewMemory()
+		options.Start.Savepoint = storage.NewMemory()
+		_, stopErr := store.Savepoint(t.Context(), saved, cairn.SavepointOptions{Stop: true})
+		manifest, err := savepoint.Read(t.Context(), saved)
+		must(t, err)
+		_, err = savepoint.Copy(t.Context(), manifest, saved, options.Start.Savepoint)
+		must(t, err)
+		return options, stopErr
 	},
 }
 
@@ -160,12 +171,36 @@ func TestAJobThatWentOnFromADrainedSavepointNeedsItNoMore(t *testing.T) {
 	fmt.Fprintln(files, "old")
 	options, err := endings["stopped, and started at another location"](t, store, cairn.Options{})
 	must(t, err)
+	store, err = cairn.Open(t.Context(), options)
+	must(t, errors.Join(err, store.Close())) // before it has a sink, or a checkpoint of its own
+	options.Start = cairn.Start{}
+	_, _, err = second.attach(options)
+	must(t, err)
+}
+
+func TestAJobThatIsRewoundToADrainedCheckpointOutlivesIt(t *testing.T) {
+	options := sinktest.Options()
+	options.Checkpoints.Retain = 2
+	var ends []cairn.CheckpointID
 	for range 2 {
-		store, _, err = second.attach(options)
+		store, files, err := newOutput(t, storage.NewMemory()).attach(options)
 		must(t, err)
-		must(t, store.Close()) // before any checkpoint of its own
-		options.Start = cairn.Start{}
+		fmt.Fprintln(files, "row")
+		must(t, store.Finish(t.Context()))
+		ends = append(ends, store.Stats().Checkpoints.Last.ID)
+		must(t, store.Close())
 	}
+	options.Start.Checkpoint = &ends[0]
+	store, _, err := newOutput(t, storage.NewMemory()).attach(options)
+	must(t, err)
+	must(t, store.Close())
+
+	// Without the sink, checkpoints hand its pending output on, and push the drained ones out.
+	store, err = cairn.Open(t.Context(), options)
+	must(t, err)
+	must(t, errors.Join(store.Finish(t.Context()), store.Close()))
+	_, _, err = newOutput(t, storage.NewMemory()).attach(options)
+	must(t, err)
 }
 
 func TestSkippedOutputDoesNotCountAsDrained(t *testing.T) {
@@ -198,11 +233,12 @@ func TestAFormerOwnerLeavesItsSuccessorsReceipt(t *testing.T) {
 		must(t, err)
 		synctest.Wait()
 
+		options.Start.Empty = true // another lineage
 		store, files, err := out.attach(options)
 		must(t, err)
 		fmt.Fprintln(files, "successor")
 		must(t, store.Finish(t.Context()))
-		must(t, late.Drain(t.Context(), last))
+		must(t, errors.Join(late.Drain(t.Context(), last), former.Close(), store.Close()))
 
 		_, _, err = newOutput(t, storage.NewMemory()).attach(options)
 		must(t, err)

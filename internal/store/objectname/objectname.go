@@ -1,4 +1,4 @@
-// Package objectname holds the argument checks that every store shares.
+// Package objectname makes and parses the names of objects, and holds the argument checks that every store shares.
 package objectname
 
 import (
@@ -7,6 +7,9 @@ import (
 	"path"
 	"strings"
 )
+
+// SavepointManifest is the name of a savepoint's manifest.
+const SavepointManifest = "manifest"
 
 // Check refuses a name that no object can have.
 func Check(name string) error {
