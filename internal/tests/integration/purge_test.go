@@ -41,6 +41,10 @@ func (s *site) traces() (found []string) {
 			found = append(found, name)
 		}
 	}
+	return append(found, s.localTraces()...)
+}
+
+func (s *site) localTraces() (found []string) {
 	_ = filepath.WalkDir(s.options.WorkDir, func(path string, _ fs.DirEntry, _ error) error {
 		if content, _ := os.ReadFile(path); bytes.Contains(content, []byte(secret)) {
 			found = append(found, path)
@@ -173,4 +177,31 @@ func TestAFailedPurgeLosesNothingAndCanBeRepeated(t *testing.T) {
 		ok(t, store.Finish(t.Context()))
 		is(t, store.Purge(t.Context()), cairn.ErrStopped)
 	})
+}
+
+func TestAFollowerKeepsUpWithAPurgeAndErasesItsCopy(t *testing.T) {
+	for name, kept := range map[string][]string{"with other keys": numbered(500, "kept"), "to an empty store": nil} {
+		t.Run(name, func(t *testing.T) {
+			onEachDelegate(t, func(t *testing.T, s *site) {
+				elsewhere := s.rival()
+				elsewhere.options.WorkDir = t.TempDir()
+				store, f := s.open(), elsewhere.follow()
+				f.reaches(store.commitBase(append(kept, "base="+secret)...), append(kept, "base="+secret)...)
+				f.reaches(store.commit("log="+secret), append(kept, "base="+secret, "log="+secret)...)
+				if f.options.Delegate.UsesDisk() && len(f.localTraces()) == 0 {
+					t.Fatal("the secret is not on the follower's disk")
+				}
+				ok(t, store.values.Clear("base"))
+				ok(t, store.values.Clear("log"))
+				f.reaches(store.commit(), kept...) // so the purge changes nothing that it shows
+
+				ok(t, store.Purge(t.Context()))
+				f.reaches(*store.Stats().Checkpoints.Last, kept...)
+				f.wantErased()
+				f.reaches(store.commit("later=1"), append(kept, "later=1")...)
+				f.promote().commitBase()
+				f.wantErased()
+			})
+		})
+	}
 }
