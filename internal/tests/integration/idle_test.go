@@ -95,6 +95,18 @@ func TestAnIdleStoreKeepsItsWatermarkWithinAMinute(t *testing.T) {
 	})
 }
 
+func TestAnIdleStoreStillCommitsEachHourSoOldCheckpointsGo(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.options.Checkpoints.Every, s.options.Checkpoints.Retain = time.Minute, 2
+		store := s.open()
+		store.set("a=1")
+		ok(t, store.attend(10*time.Hour, nil))
+		if age := time.Since(s.head().Checkpoints[0].Time); age > 2*(time.Hour+time.Minute) {
+			t.Errorf("a checkpoint from %s ago is retained", age)
+		}
+	})
+}
+
 func TestAnIdleJobWithASinkMakesFewRequests(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		s.options.Checkpoints.Every = time.Second
@@ -163,7 +175,11 @@ func TestACheckpointThatIsAskedForIsStoredThoughNothingHasChanged(t *testing.T) 
 		s.options.Checkpoints.Every = time.Second
 		store := s.open()
 		ok(t, store.attend(10*time.Second, nil))
-		equal(t, "the checkpoint that a restore would use", store.commit().ID, s.head().Latest().ID)
+		pending := store.begin()
+		synctest.Wait() // a cut that was spared would be waited for in vain
+		if latest := s.head().Latest().ID; latest != pending.ID() {
+			t.Fatalf("after checkpoint %d, a restore would use %d", pending.ID(), latest)
+		}
 		s.rival().open()
 		synctest.Wait()
 		_, err := store.begin().Wait(t.Context())
