@@ -22,7 +22,7 @@ var storeEvents = []string{
 	"started from a savepoint", "started from an older checkpoint", "started from nothing",
 	"opened on lsm", "opened on memory", "local tables reused",
 	"follower read", "follower outlived a rewind", "promotion", "two promotions at once",
-	"purge",
+	"purge", "log folded",
 }
 
 func TestRandomStoreAgreesWithModel(t *testing.T) {
