@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/cairn-state/cairn/ref"
@@ -15,6 +16,8 @@ import (
 type Capture struct {
 	backend *Backend
 	end     ref.Position
+	// maxLog is the size of the log from which writes wait for the snapshot.
+	maxLog int64
 	// prepare runs on the feeder, just before the snapshot.
 	prepare func() error
 	// abandoned is guarded by the backend's mutex.
@@ -27,9 +30,11 @@ type Capture struct {
 
 // Capture seals the open segment, asks for a snapshot of exactly the log so far, and returns
 // at once. Straight after Cut, that is the state at the cut. Any goroutine may call it.
-func (b *Backend) Capture() (*Capture, error) { return b.capture(func() error { return nil }) }
+func (b *Backend) Capture() (*Capture, error) {
+	return b.capture(math.MaxInt64, func() error { return nil })
+}
 
-func (b *Backend) capture(prepare func() error) (*Capture, error) {
+func (b *Backend) capture(maxLog int64, prepare func() error) (*Capture, error) {
 	b.tableMu.Lock()
 	defer b.tableMu.Unlock()
 	if err := b.usable(); err != nil {
@@ -40,7 +45,8 @@ func (b *Backend) capture(prepare func() error) (*Capture, error) {
 		b.enqueue(feedStep{batch: batch})
 	}
 	b.mu.Lock()
-	c := &Capture{backend: b, end: b.mu.log.name(), prepare: prepare, done: make(chan struct{})}
+	c := &Capture{backend: b, end: b.mu.log.name(), maxLog: maxLog, prepare: prepare, done: make(chan struct{})}
+	b.mu.feed.pending = append(b.mu.feed.pending, c)
 	b.mu.Unlock()
 	b.enqueue(feedStep{capture: c})
 	return c, nil
@@ -62,13 +68,22 @@ func (c *Capture) take(err error) {
 	if c.err = err; err == nil && !abandoned {
 		b.mu.feed.taken = append(b.mu.feed.taken, c)
 	}
+	b.mu.feed.pending = slices.DeleteFunc(b.mu.feed.pending, func(other *Capture) bool { return other == c })
 	close(c.done)
 	b.mu.Unlock()
+	b.progress.Raise()
 	if err == nil && abandoned {
 		if err := c.snapshot.Close(); err != nil {
 			b.config.Logger.Warn("an abandoned snapshot was not removed", "error", err)
 		}
 	}
+}
+
+// outrunsCapture reports whether the log has grown too long while a snapshot is being prepared.
+func (b *Backend) outrunsCapture() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.ContainsFunc(b.mu.feed.pending, func(c *Capture) bool { return b.mu.log.bytes > c.maxLog })
 }
 
 // End returns the position up to which the snapshot holds the log.

@@ -27,8 +27,8 @@ type feedQueue struct {
 	taken []*Capture
 	// hurry, if not nil, calls off the tidying that a new step would have to wait for.
 	hurry func()
-	// hurryAt is the size of the log that calls it off too.
-	hurryAt int64
+	// pending captures have yet to be taken.
+	pending []*Capture
 }
 
 // enqueue needs the table's mutex.

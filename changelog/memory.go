@@ -151,9 +151,11 @@ func (b *Backend) afterWrites(ctx context.Context) error {
 	}
 	if excess := b.upkeep(); excess > 0 {
 		return b.block(ctx)
-	} else if zone := b.limits.share / 16; excess > -zone {
+	} else if zone := b.limits.share / 16; excess > -zone && b.busy() {
 		// Many short waits let the owner take its cuts, where one long wait would not.
 		b.pause(time.Duration(float64(longestPause) * float64(zone+excess) / float64(zone)))
+	} else if b.outrunsCapture() {
+		b.pause(longestPause)
 	}
 	return nil
 }
@@ -176,12 +178,10 @@ func (b *Backend) busy() bool {
 
 // pause waits for the background, but no longer than the given time.
 func (b *Backend) pause(longest time.Duration) {
-	if b.busy() {
-		timer := time.NewTimer(min(longest, b.config.WriteTimeout))
-		defer timer.Stop()
-		b.counts.stalls++
-		b.await(b.ctx, timer.C)
-	}
+	timer := time.NewTimer(min(longest, b.config.WriteTimeout))
+	defer timer.Stop()
+	b.counts.stalls++
+	b.await(b.ctx, timer.C)
 }
 
 // block waits until the memory is within the share, or nothing more can be freed.

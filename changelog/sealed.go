@@ -43,9 +43,6 @@ func (b *Backend) detach() (start func()) {
 	}
 	b.mu.Lock()
 	u := b.mu.log.append(int64(draft.Size()), b.config.Objects != nil)
-	if feed := &b.mu.feed; feed.hurry != nil && b.mu.log.bytes > feed.hurryAt {
-		feed.hurry()
-	}
 	b.mu.Unlock()
 	if u == nil {
 		return draft.Free

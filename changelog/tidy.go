@@ -1,21 +1,20 @@
 package changelog
 
-import "context"
-
-// minPatience is the growth of the log that tidying may always cost.
-const minPatience = 64 << 10
+import (
+	"context"
+	"math"
+)
 
 // CaptureTidied is Capture for a base. The delegate may first get rid of dead bytes,
-// but only until ctx ends or anything else is to be fed to it, so no write waits for that.
-// Nor may the log grow meanwhile by more than the wait is likely to save.
-func (b *Backend) CaptureTidied(ctx context.Context) (*Capture, error) {
-	return b.capture(func() error {
+// but only until ctx ends or anything else is to be fed to it. Until the snapshot has been
+// taken, writes slow down while the log is over maxLog bytes, so that they cannot outrun their bases.
+func (b *Backend) CaptureTidied(ctx context.Context, maxLog int64) (*Capture, error) {
+	return b.capture(maxLog, func() error {
 		ctx, hurry := context.WithCancel(ctx)
 		defer hurry()
-		patience := max(minPatience, b.config.Delegate.Stats().DiskBytes/4)
 		b.mu.Lock()
 		busy := len(b.mu.feed.waiting) > 0
-		b.mu.feed.hurry, b.mu.feed.hurryAt = hurry, b.mu.log.bytes+patience
+		b.mu.feed.hurry = hurry
 		b.mu.Unlock()
 		if busy {
 			return nil
@@ -34,7 +33,7 @@ func (b *Backend) Purge(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	capture, err := b.capture(func() error { return b.maintain(ctx, b.config.Delegate.Purge) })
+	capture, err := b.capture(math.MaxInt64, func() error { return b.maintain(ctx, b.config.Delegate.Purge) })
 	if err != nil {
 		return err
 	}

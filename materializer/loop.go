@@ -3,6 +3,7 @@ package materializer
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -191,6 +192,13 @@ func (m *Materializer) fail(id ref.MaterializationID, cause error) error {
 	return err
 }
 
+// maxLog is the size from which a log is too long for the policy, and is also most of what is stored.
+func (m *Materializer) maxLog() int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return max(2*min(m.config.Policy.LogBytes, math.MaxInt64/2), m.stats.BaseBytes)
+}
+
 // store captures the delegate and uploads what is new in it.
 func (m *Materializer) store(ctx context.Context, id ref.MaterializationID) (base ref.Base, uploaded int64, err error) {
 	if slots := m.config.Slots; slots != nil {
@@ -202,7 +210,7 @@ func (m *Materializer) store(ctx context.Context, id ref.MaterializationID) (bas
 	ctx, cancel := context.WithTimeout(ctx, m.config.Policy.Timeout)
 	defer cancel()
 
-	capture, err := m.config.Backend.CaptureTidied(ctx)
+	capture, err := m.config.Backend.CaptureTidied(ctx, m.maxLog())
 	if err != nil {
 		return ref.Base{}, 0, err
 	}

@@ -136,7 +136,7 @@ func (q *Queue) enter(at, to int64) error {
 // fireFront fires the timer that first has just found.
 func (q *Queue) fireFront(index int, fire Fire) error {
 	whole := append(q.firing, q.front...)
-	if err := q.store.keyed.Delete(whole); err != nil {
+	if err := q.delete(whole); err != nil {
 		return err
 	}
 	q.firing, q.changesAtFiring = whole, q.store.changes()

@@ -26,6 +26,8 @@ type Queue struct {
 	front     []byte
 	runnerUp  contender
 	malformed bool
+	// found is the group and time of front, or nobody once that group has changed.
+	found contender
 	// collect is takeFront, bound once so that scans do not allocate.
 	collect statebackend.Visitor
 
@@ -42,7 +44,7 @@ func (s *Store) Queue(want catalog.State) (*Queue, error) {
 	}
 	if e.queue == nil {
 		id, _ := e.ID()
-		q := &Queue{entry: e, id: id, earliest: newTournament(s.groups.Len())}
+		q := &Queue{entry: e, id: id, earliest: newTournament(s.groups.Len()), found: nobody}
 		q.collect = q.takeFront
 		for i := 0; i < s.groups.Len() && !isNew; i++ {
 			q.earliest.set(i, contender{math.MinInt64, i})
@@ -85,9 +87,21 @@ func (q *Queue) put(whole []byte) error {
 	if err := q.store.keyed.Put(whole, nil); err != nil {
 		return err
 	}
-	index := bytekey.GroupOf(whole) - q.store.groups.Start
-	q.earliest.lower(contender{layout.TimerTime(whole[bytekey.HeaderSize:]), index})
+	q.earliest.lower(contender{layout.TimerTime(whole[bytekey.HeaderSize:]), q.changed(whole)})
 	return nil
+}
+
+func (q *Queue) delete(whole []byte) error {
+	q.changed(whole)
+	return q.store.keyed.Delete(whole)
+}
+
+// changed forgets what is known of a timer's group, and returns the group's index.
+func (q *Queue) changed(whole []byte) (index int) {
+	if index = bytekey.GroupOf(whole) - q.store.groups.Start; index == q.found.group {
+		q.found = nobody
+	}
+	return index
 }
 
 // Delete removes a timer, if it is there.
@@ -95,7 +109,7 @@ func (q *Queue) Delete(at int64, key, namespace []byte) error {
 	if err := q.locate(at, key, namespace); err != nil {
 		return err
 	}
-	if err := q.store.keyed.Delete(q.key); err != nil {
+	if err := q.delete(q.key); err != nil {
 		return err
 	}
 	if err := q.store.wrote(); err != nil || at != q.alarmAt {
@@ -123,9 +137,11 @@ func (q *Queue) first(limit int64) (contender, error) {
 		bound := q.earliest.first()
 		if bound == nobody || bound.at > limit {
 			return nobody, nil
+		} else if bound == q.found {
+			return bound, nil
 		}
 		exact, err := q.readFront(bound)
-		if err != nil {
+		if q.found = exact; err != nil {
 			return nobody, err
 		}
 		if q.earliest.set(bound.group, exact); exact != nobody && exact.at <= limit && q.earliest.first() == exact {

@@ -45,7 +45,6 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 		t.writePoint(t.shardOf(key), at, key, value, deleted)
 		return
 	}
-	t.last = spot{}
 	if size > maxQueued {
 		t.flushFor(key)
 		t.write(&queuedWrite{key, value, rowSize, deleted, hashOf(key[:rowSize])})
