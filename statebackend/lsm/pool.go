@@ -14,13 +14,16 @@ import (
 const (
 	// minCacheSize is what a pool takes however small its budget.
 	minCacheSize = 8 << 20
+	// Blocks that come and go take so many thirds of their size, from malloc or from the collector.
+	cacheCostThirds = 7
 	// maxOpenTables limits the file descriptors that one pool holds for tables: for Pebble, and again for directories.
 	maxOpenTables = 2048
 )
 
 // pool is what the delegates of one budget share.
 type pool struct {
-	slot *poolSlot
+	slot   *poolSlot
+	budget *statebackend.Budget
 	// size is the memory for the cache, which the members scale their tables to.
 	size int64
 	// cache holds blocks. Pebble charges memtables to it too.
@@ -33,7 +36,10 @@ type pool struct {
 	// tables and tableBytes count the members' tables, and directoryBytes what their directories hold.
 	tables, tableBytes, directoryBytes atomic.Int64
 
-	members int // guarded by slot
+	// The slot guards the rest. spared is the part of the cache whose memory the changelogs have, until unreserve.
+	members   int
+	spared    int64
+	unreserve func()
 }
 
 // poolSlot is where a budget keeps its pool, while that has members.
@@ -52,16 +58,18 @@ func joinPool(budget *statebackend.Budget) (p *pool, members int) {
 	slot.Lock()
 	defer slot.Unlock()
 	if slot.pool == nil {
-		// The last eighth is for the buffers of table writers and compactions. Blocks that
-		// come and go take over twice their size, from malloc or from the collector.
+		// The last eighth is for the buffers of table writers and compactions.
 		size := max(minCacheSize, budget.Delegates()/8*7)
 		slot.pool = &pool{
 			slot:        slot,
+			budget:      budget,
+			unreserve:   func() {},
 			size:        size,
-			cache:       pebble.NewCache(max(minCacheSize, size/7*3)),
+			cache:       pebble.NewCache(max(minCacheSize, size*3/cacheCostThirds)),
 			files:       pebble.NewFileCache(min(runtime.GOMAXPROCS(0), 8), maxOpenTables),
 			compactions: semaphore.NewWeighted(int64(maxCompactions(size))),
 		}
+		slot.pool.spare(slot.pool.unneeded())
 	}
 	slot.pool.members++
 	return slot.pool, slot.pool.members
@@ -78,9 +86,35 @@ func (p *pool) leave() {
 	defer p.slot.Unlock()
 	if p.members--; p.members == 0 {
 		p.slot.pool = nil
+		p.spare(0)
 		p.files.Unref()
 		p.cache.Unref()
 	}
+}
+
+// unneeded returns the part of the cache that is left by twice the filters and indexes, and a
+// third for the rest. The changelogs cache the values, and make better use of its memory.
+func (p *pool) unneeded() int64 {
+	const bytesPerIndexByte = 64
+	keys := p.upperKeys.Load() + p.bottomKeys.Load()
+	needed := max(minCacheSize, p.cache.MaxSize()/3) + 2*(p.tableBytes.Load()/bytesPerIndexByte+keys*filterBitsPerKey/8)
+	return max(0, p.cache.MaxSize()-needed)
+}
+
+// growCache follows the tables. It never shrinks the cache, since freed blocks seldom leave the process.
+func (p *pool) growCache() {
+	p.slot.Lock()
+	defer p.slot.Unlock()
+	if bytes := p.unneeded(); bytes < p.spared {
+		p.spare(bytes)
+	}
+}
+
+// spare needs the slot's lock.
+func (p *pool) spare(bytes int64) {
+	p.unreserve()
+	p.spared, p.unreserve = bytes, p.cache.Reserve(int(bytes))
+	p.budget.Spare(bytes * cacheCostThirds / 3)
 }
 
 // directoryShare is the memory for the directory of a member whose tables have the given size.

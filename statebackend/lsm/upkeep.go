@@ -82,6 +82,7 @@ func (d *delegate) upkeep() {
 			return
 		}
 		count(c)
+		d.pool.growCache()
 		d.tidyBytes.Store(c.tidyBytes())
 		d.directory.refresh()
 		d.readers.invalidate()

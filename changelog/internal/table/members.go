@@ -60,7 +60,7 @@ func (s *shard) count(m *member, sign int) {
 }
 
 // roomFor leaves a page that has so much in it room to grow.
-func (r *row) roomFor(used int) int { return max(used, min(used+used/2, r.pageSize())) }
+func (r *row) roomFor(used int) int { return max(used, min(used+used/4, r.pageSize())) }
 
 // store puts a member at index j of page i, or removes the one there for an unknown cell.
 func (r *row) store(i, j int, replaces bool, m member) {
@@ -92,7 +92,7 @@ func (r *row) store(i, j int, replaces bool, m member) {
 	r.touch(i, m.word, buried)
 	if p.length() == 0 {
 		r.tidy(i)
-	} else if p.room() > 4*need+minPage && r.fences == nil {
+	} else if p.room() > need+need/2+minPage && r.fences == nil {
 		r.move(i, r.roomFor(need))
 	}
 }
