@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/bench/internal/workload"
 	"github.com/cairn-state/cairn/checkpoint"
+	"github.com/cairn-state/cairn/state"
 )
 
 // Options returns the settings shared with the peer, and leaves all others at their defaults.
@@ -53,12 +54,13 @@ func begin(w workload.Workload, open func() (*cairn.Store, error)) (*Session, er
 	if err != nil {
 		return nil, err
 	}
-	state, err := declare(store)
+	typed, err := declare(store)
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	s := &Session{Store: store, workload: w, state: state}
-	s.Loop = Loop{Runner: workload.NewRunner(w, state), due: store.Due(), serve: s.runDue}
+	s := &Session{Store: store, workload: w, state: typed}
+	s.Loop = Loop{Runner: workload.NewRunner(w, typed), due: store.Due(), serve: s.runDue}
+	state.BetweenTimers(store, s.serveIfDue)
 	return s, nil
 }
 

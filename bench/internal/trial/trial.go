@@ -2,6 +2,7 @@
 package trial
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -76,17 +77,19 @@ type Loop struct {
 
 // Step serves what is due, and takes one tick.
 func (l *Loop) Step(ctx context.Context) error {
-	select {
-	case <-l.due:
-		if err := l.serve(); err != nil {
-			return err
-		}
-	default:
-	}
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(l.serveIfDue(), ctx.Err()); err != nil {
 		return err
 	}
 	return l.Tick()
+}
+
+func (l *Loop) serveIfDue() error {
+	select {
+	case <-l.due:
+		return l.serve()
+	default:
+		return nil
+	}
 }
 
 // Load takes the steps that come before the first operation.

@@ -85,14 +85,15 @@ func (flat *Flat) Append(dst []byte, base unsafe.Pointer, key bool) ([]byte, boo
 // put returns how much of out it has used, or 0.
 func (flat *Flat) put(out []byte, base unsafe.Pointer, key bool) (at int) {
 	out[0], out[1], at = Struct, flat.count, 2
-	for _, f := range flat.fields {
+	for i := range flat.fields {
+		f := &flat.fields[i]
 		p, field := unsafe.Add(base, f.offset), (*[maxField]byte)(out[at:])
 		binary.BigEndian.PutUint32(field[:], f.head|uint32(f.marker))
 		at += 4
 		switch f.marker {
 		case String:
-			s := *(*string)(p)
-			if !copyPlain(out[at:], unsafe.Slice(unsafe.StringData(s), len(s))) {
+			s := unsafe.Slice(unsafe.StringData(*(*string)(p)), len(*(*string)(p)))
+			if len(s) >= 8 && !copyPlain(out[at:], s) || len(s) < 8 && !copyShortPlain(out[at:], s) {
 				return 0
 			}
 			out[at+len(s)], at = End, at+len(s)+1
@@ -131,19 +132,20 @@ func (flat *Flat) put(out []byte, base unsafe.Pointer, key bool) (at int) {
 	return at
 }
 
-// copyPlain copies a string a word at a time, and reports whether it needs no escape.
+// copyPlain copies a string of eight bytes or more, and reports whether it needs no escape.
+// It leaves the others to copyShortPlain, so that the compiler inlines both.
 func copyPlain(dst, src []byte) bool {
 	var found uint64
-	if last := len(src) - 8; last >= 0 {
-		for i := 0; i < last; i += 8 {
-			word := binary.LittleEndian.Uint64(src[i:])
-			binary.LittleEndian.PutUint64(dst[i:], word)
-			found |= special(word)
+	for i, last := 0, len(src)-8; ; i = min(i+8, last) {
+		word := binary.LittleEndian.Uint64(src[i : i+8])
+		binary.LittleEndian.PutUint64(dst[i:i+8], word)
+		if found |= special(word); i == last {
+			return found == 0
 		}
-		word := binary.LittleEndian.Uint64(src[last:])
-		binary.LittleEndian.PutUint64(dst[last:], word)
-		return found|special(word) == 0
 	}
+}
+
+func copyShortPlain(dst, src []byte) bool {
 	for i, b := range src {
 		if dst[i] = b; b <= escape {
 			return false
@@ -158,67 +160,84 @@ func (flat *Flat) Decode(data []byte, base unsafe.Pointer) int {
 	if flat == nil || len(data) < 2 || data[0] != Struct || data[1] != flat.count {
 		return 0
 	}
-	size, first, end := flat.read(data, base)
-	if first >= end {
+	size := flat.read(data, base)
+	if size == 0 || len(flat.strings) == 0 {
 		return size
 	}
-	// The strings still lie in data. Short ones share one copy.
-	var shared string
-	if end-first <= maxShared {
-		shared = string(data[first:end])
+	// The strings still lie in data, in order. Short ones share one copy.
+	first, last := stringAt(base, flat.strings[0]), stringAt(base, flat.strings[len(flat.strings)-1])
+	start := unsafe.StringData(*first)
+	if length := distance(start, *last) + len(*last); length <= maxShared {
+		shared := strings.Clone(unsafe.String(start, length))
+		for _, offset := range flat.strings {
+			s := stringAt(base, offset)
+			*s = shared[distance(start, *s):][:len(*s)]
+		}
+		return size
 	}
 	for _, offset := range flat.strings {
-		if s := (*string)(unsafe.Add(base, offset)); *s != "" && shared != "" {
-			start := uintptr(unsafe.Pointer(unsafe.StringData(*s))) - uintptr(unsafe.Pointer(&data[first]))
-			*s = shared[start:][:len(*s)]
-		} else {
-			*s = strings.Clone(*s)
-		}
+		*stringAt(base, offset) = strings.Clone(*stringAt(base, offset))
 	}
 	return size
 }
 
-// read points the strings into data[first:end].
-func (flat *Flat) read(data []byte, base unsafe.Pointer) (at, first, end int) {
-	at, first = 2, len(data)
-	for _, f := range flat.fields {
-		if len(data)-at < 4 {
-			return 0, 0, 0
+func stringAt(base unsafe.Pointer, offset uintptr) *string {
+	return (*string)(unsafe.Add(base, offset))
+}
+
+// distance returns how far after start a string in the same memory begins.
+func distance(start *byte, s string) int {
+	return int(uintptr(unsafe.Pointer(unsafe.StringData(s))) - uintptr(unsafe.Pointer(start)))
+}
+
+// read points the strings into data, even the empty ones.
+func (flat *Flat) read(data []byte, base unsafe.Pointer) int {
+	at := 2
+	for i := range flat.fields {
+		f := &flat.fields[i]
+		if at+4 > len(data) {
+			return 0
 		}
-		head, p, rest := binary.BigEndian.Uint32(data[at:]), unsafe.Add(base, f.offset), data[at+4:]
-		marker := byte(head)
-		at += 4
-		switch ok := head&^0xFF == f.head; {
-		case ok && f.marker == String && marker == String:
-			size := plainLength(rest)
-			if size == len(rest) || rest[size] != End {
-				return 0, 0, 0
+		head := binary.BigEndian.Uint32(data[at : at+4 : len(data)])
+		p, marker := unsafe.Add(base, f.offset), byte(head)
+		if at += 4; head&^0xFF != f.head {
+			return 0
+		}
+		switch {
+		case f.marker == String && marker == String:
+			size := plainLength(data[at:len(data):len(data)])
+			if at+size == len(data) || data[at+size] != End {
+				return 0
 			}
-			if *(*string)(p) = ""; size > 0 {
-				*(*string)(p), first, end = unsafe.String(&rest[0], size), min(first, at), at+size
+			*(*string)(p), at = unsafe.String(&data[at], size), at+size+1
+		case f.marker == zero && marker >= minNegative:
+			n, negative, end := uint64(marker-zero), marker < zero, at
+			if marker >= minPositive {
+				n, end = 0, at+int(marker-minPositive)+1
+			} else if negative {
+				n, end = math.MaxUint64, at+int(zero-marker)
 			}
-			at += size + 1
-		case ok && f.marker == zero:
-			n, negative, size := uint64(marker-zero), false, 1
-			if marker-zero > maxSmall {
-				n, negative, size = cutInteger(data[at-1:])
+			if end > len(data) {
+				return 0
 			}
-			if bits := 8 * int(f.size); size == 0 || f.signed && !fitsInt(n, negative, bits) || !f.signed && !fitsUint(n, negative, bits) {
-				return 0, 0, 0
+			for ; at < end; at++ {
+				n = n<<8 | uint64(data[at])
+			}
+			if bits := 8 * int(f.size); f.signed && !fitsInt(n, negative, bits) || !f.signed && !fitsUint(n, negative, bits) {
+				return 0
 			}
 			Store(p, uintptr(f.size), n)
-			at += size - 1
-		case ok && f.marker == Float64 && marker == Float64 && len(rest) >= 8:
-			*(*uint64)(p), at = UnorderFloat(binary.BigEndian.Uint64(rest)), at+8
-		case ok && f.marker == Float32 && marker == Float32 && len(rest) >= 4:
-			*(*uint32)(p), at = UnorderFloat(binary.BigEndian.Uint32(rest)), at+4
-		case ok && f.marker == False && (marker == False || marker == True):
+		case f.marker == Float64 && marker == Float64 && at+8 <= len(data):
+			*(*uint64)(p), at = UnorderFloat(binary.BigEndian.Uint64(data[at:at+8:len(data)])), at+8
+		case f.marker == Float32 && marker == Float32 && at+4 <= len(data):
+			*(*uint32)(p), at = UnorderFloat(binary.BigEndian.Uint32(data[at:at+4:len(data)])), at+4
+		case f.marker == False && (marker == False || marker == True):
 			*(*bool)(p) = marker == True
 		default:
-			return 0, 0, 0
+			return 0
 		}
 	}
-	return at, first, end
+	return at
 }
 
 // LoadUint returns the unsigned integer of so many bytes at p.
