@@ -1,6 +1,7 @@
 package changelog_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -62,6 +63,36 @@ func TestWritesThatOutrunTheDelegateWaitOftenAndBriefly(t *testing.T) {
 			t.Errorf("writes waited %v in all, and one of them %v", waited, longest)
 		}
 		time.Sleep(time.Minute) // the bubble must not end with the delegate asleep
+	})
+}
+
+func TestWritesSlowDownOnlyWhileALongLogWaitsForItsBase(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const maxLog = 64 << 10
+		spy := &spyDelegate{applying: make(chan error)}
+		f := setup{budget: 4 << 20, adjust: spy.install}.open(t)
+		stalled := func() bool {
+			before := f.stats().StallTime
+			for n := range 100 {
+				f.put(keyOf(values, n), strings.Repeat("v", 500))
+			}
+			for range 10_000 {
+				f.put(keyOf(others, 0), "v")
+			}
+			return f.stats().StallTime > before
+		}
+		f.put(keyOf(values, 0), "v")
+		capture, err := f.CaptureTidied(t.Context(), maxLog)
+		must(t, err)
+		if first, second, third := stalled(), stalled(), stalled(); first || second || !third {
+			t.Errorf("with 0, 50 and 100 KB of log, writes stalled: %v, %v and %v", first, second, third)
+		}
+		close(spy.applying)
+		snapshot, err := capture.Wait(t.Context())
+		must(t, errors.Join(err, snapshot.Close()))
+		if stalled() {
+			t.Error("writes stalled after the snapshot")
+		}
 	})
 }
 

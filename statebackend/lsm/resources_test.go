@@ -183,6 +183,21 @@ func TestStoresShareOneBudget(t *testing.T) {
 	}
 }
 
+func TestTheCacheTakesItsMemoryBackAsTheTablesGrow(t *testing.T) {
+	budget := statebackend.NewBudget(256 << 20)
+	plain, shrunk := budget.Changelog(), false
+	p, _ := joinPool(budget)
+	defer budget.Watch(func() { shrunk = true })()
+	if lent := budget.Changelog() - plain; lent < budget.Delegates()/2 || lent > budget.Delegates() {
+		t.Errorf("an empty cache lends %d of %d bytes", lent, budget.Delegates())
+	}
+	p.bottomKeys.Add(10_000_000)
+	if p.growCache(); budget.Changelog() != plain || !shrunk {
+		t.Errorf("beside large tables the changelog has %d bytes, not %d; told: %v", budget.Changelog(), plain, shrunk)
+	}
+	p.leave()
+}
+
 func TestFiltersAreUsedOnlyWhileTheyFitTheCache(t *testing.T) {
 	for name, test := range map[string]struct {
 		upperKeys, bottomKeys int64 // of the pool's other members

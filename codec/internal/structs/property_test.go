@@ -222,6 +222,28 @@ func TestJSONsChecksSeeExactlyWhatIsLost(t *testing.T) {
 	})
 }
 
+// The bytes that were cut off stay in memory, so a read past the end would find them.
+func TestFlatStructsReadDamagedBytesAsAnyOther(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		for range 20 {
+			of := anytype.Struct(t, 1)
+			general := plan(t, of)
+			general.root.flat = nil
+			data := encode(t, anytype.Value(t, of), false)
+			if at := rapid.IntRange(0, len(data)-1).Draw(t, "at"); rapid.Bool().Draw(t, "cut") {
+				data = data[:at]
+			} else {
+				data[at] = rapid.Byte().Draw(t, "byte")
+			}
+			got, want := reflect.New(of), reflect.New(of)
+			size := plan(t, of).Flat().Decode(data, got.UnsafePointer())
+			if size > len(data) || size > 0 && (general.Decode(data[:size], want.UnsafePointer()) != nil || compare(got.Elem(), want.Elem(), true) != 0) {
+				t.Fatalf("%d bytes of %x are read as %#v, not %#v", size, data, got.Elem(), want.Elem())
+			}
+		}
+	})
+}
+
 func TestFlatStructsHaveTheBytesOfAnyOther(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		for range 20 {

@@ -3,7 +3,6 @@ package tagged
 import (
 	"encoding/binary"
 	"math"
-	"math/bits"
 )
 
 // Each cut function returns the size
@@ -60,23 +59,3 @@ func cutFloat64(data []byte) (f float64, size int) {
 	}
 	return math.Float64frombits(UnorderFloat(binary.BigEndian.Uint64(data[1:]))), 9
 }
-
-// plainLength returns the number of bytes before the first End or escape, looking at eight at a time.
-func plainLength(data []byte) (n int) {
-	if len(data) < 8 {
-		for n < len(data) && data[n] > escape {
-			n++
-		}
-		return n
-	}
-	for last := len(data) - 8; ; n = min(n+8, last) {
-		if found := special(binary.LittleEndian.Uint64(data[n:])); found != 0 {
-			return n + bits.TrailingZeros64(found)>>3
-		} else if n == last {
-			return len(data)
-		}
-	}
-}
-
-// special is zero unless a byte of the word is End or escape. Its lowest set bit is in the first such.
-func special(word uint64) uint64 { return (word - 0x0202020202020202) &^ word & 0x8080808080808080 }

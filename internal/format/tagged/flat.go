@@ -78,80 +78,60 @@ func (flat *Flat) Append(dst []byte, base unsafe.Pointer, key bool) ([]byte, boo
 		room += len(*(*string)(unsafe.Add(base, offset)))
 	}
 	out := slices.Grow(dst, room)[:len(dst)+room]
-	size := flat.put(out[len(dst):], base, key)
+	size := flat.put(raw{unsafe.Pointer(&out[len(dst)])}, base, key)
 	return out[:len(dst)+size], size > 0
 }
 
-// put returns how much of out it has used, or 0.
-func (flat *Flat) put(out []byte, base unsafe.Pointer, key bool) (at int) {
-	out[0], out[1], at = Struct, flat.count, 2
+// put returns how much of out it has used, or 0. There must be room for maxField and any string of each field.
+func (flat *Flat) put(out raw, base unsafe.Pointer, key bool) int {
+	*out.byte(0), *out.byte(1) = Struct, flat.count
+	at := 2
 	for i := range flat.fields {
 		f := &flat.fields[i]
-		p, field := unsafe.Add(base, f.offset), (*[maxField]byte)(out[at:])
-		binary.BigEndian.PutUint32(field[:], f.head|uint32(f.marker))
+		p := unsafe.Add(base, f.offset)
+		binary.BigEndian.PutUint32(out.four(at), f.head|uint32(f.marker))
 		at += 4
 		switch f.marker {
 		case String:
-			s := unsafe.Slice(unsafe.StringData(*(*string)(p)), len(*(*string)(p)))
-			if len(s) >= 8 && !copyPlain(out[at:], s) || len(s) < 8 && !copyShortPlain(out[at:], s) {
+			s := *(*string)(p)
+			from, to := raw{unsafe.Pointer(unsafe.StringData(s))}, raw{unsafe.Add(out.start, at)}
+			if len(s) >= 8 && !copyPlain(to, from, len(s)) || len(s) < 8 && !copyShortPlain(to, s) {
 				return 0
 			}
-			out[at+len(s)], at = End, at+len(s)+1
+			*to.byte(len(s)), at = End, at+len(s)+1
 		case zero:
 			n, size := LoadUint(p, uintptr(f.size)), 0
 			if unused := (64 - 8*f.size) & 63; f.signed && int64(n<<unused) < 0 {
 				n = uint64(int64(n<<unused) >> unused)
 				size = max(1, (bits.Len64(^n)+7)>>3)
-				field[3] = zero - byte(size)
+				*out.byte(at - 1) = zero - byte(size)
 			} else if n > maxSmall {
 				size = (bits.Len64(n) + 7) >> 3
-				field[3] = minPositive + byte(size-1)
+				*out.byte(at - 1) = minPositive + byte(size-1)
 			} else {
-				field[3] = zero + byte(n)
+				*out.byte(at - 1) = zero + byte(n)
 			}
-			binary.BigEndian.PutUint64(field[4:], n<<((64-8*size)&63))
+			binary.BigEndian.PutUint64(out.eight(at), n<<((64-8*size)&63))
 			at += size
 		case Float64:
 			x := *(*float64)(p)
 			if key {
 				x = KeyFloat(x)
 			}
-			binary.BigEndian.PutUint64(field[4:], OrderFloat(math.Float64bits(x)))
+			binary.BigEndian.PutUint64(out.eight(at), OrderFloat(math.Float64bits(x)))
 			at += 8
 		case Float32:
 			x := *(*float32)(p)
 			if key {
 				x = float32(KeyFloat(float64(x)))
 			}
-			binary.BigEndian.PutUint32(field[4:], OrderFloat(math.Float32bits(x)))
+			binary.BigEndian.PutUint32(out.four(at), OrderFloat(math.Float32bits(x)))
 			at += 4
 		default:
-			field[3] += *(*byte)(p)
+			*out.byte(at - 1) += *(*byte)(p)
 		}
 	}
 	return at
-}
-
-// copyPlain copies a string of eight bytes or more, and reports whether it needs no escape.
-// It leaves the others to copyShortPlain, so that the compiler inlines both.
-func copyPlain(dst, src []byte) bool {
-	var found uint64
-	for i, last := 0, len(src)-8; ; i = min(i+8, last) {
-		word := binary.LittleEndian.Uint64(src[i : i+8])
-		binary.LittleEndian.PutUint64(dst[i:i+8], word)
-		if found |= special(word); i == last {
-			return found == 0
-		}
-	}
-}
-
-func copyShortPlain(dst, src []byte) bool {
-	for i, b := range src {
-		if dst[i] = b; b <= escape {
-			return false
-		}
-	}
-	return true
 }
 
 // Decode reads the struct that data begins with into the zero value at base, and returns its
@@ -160,7 +140,7 @@ func (flat *Flat) Decode(data []byte, base unsafe.Pointer) int {
 	if flat == nil || len(data) < 2 || data[0] != Struct || data[1] != flat.count {
 		return 0
 	}
-	size := flat.read(data, base)
+	size := flat.read(raw{unsafe.Pointer(&data[0])}, len(data), base)
 	if size == 0 || len(flat.strings) == 0 {
 		return size
 	}
@@ -190,47 +170,51 @@ func distance(start *byte, s string) int {
 	return int(uintptr(unsafe.Pointer(unsafe.StringData(s))) - uintptr(unsafe.Pointer(start)))
 }
 
-// read points the strings into data, even the empty ones.
-func (flat *Flat) read(data []byte, base unsafe.Pointer) int {
+// read takes data of the given length. It points the strings into that, even the empty ones.
+func (flat *Flat) read(data raw, length int, base unsafe.Pointer) int {
 	at := 2
 	for i := range flat.fields {
 		f := &flat.fields[i]
-		if at+4 > len(data) {
+		if at+4 > length {
 			return 0
 		}
-		head := binary.BigEndian.Uint32(data[at : at+4 : len(data)])
-		p, marker := unsafe.Add(base, f.offset), byte(head)
+		head, p := binary.BigEndian.Uint32(data.four(at)), unsafe.Add(base, f.offset)
 		if at += 4; head&^0xFF != f.head {
 			return 0
 		}
+		marker := byte(head)
 		switch {
 		case f.marker == String && marker == String:
-			size := plainLength(data[at:len(data):len(data)])
-			if at+size == len(data) || data[at+size] != End {
+			start := at
+			if at = data.plainEnd(at, length); at == length || *data.byte(at) != End {
 				return 0
 			}
-			*(*string)(p), at = unsafe.String(&data[at], size), at+size+1
-		case f.marker == zero && marker >= minNegative:
-			n, negative, end := uint64(marker-zero), marker < zero, at
-			if marker >= minPositive {
-				n, end = 0, at+int(marker-minPositive)+1
-			} else if negative {
-				n, end = math.MaxUint64, at+int(zero-marker)
+			*(*string)(p), at = unsafe.String(data.byte(start), at-start), at+1
+		case f.marker == zero && marker-zero <= maxSmall:
+			if f.size == 1 && f.signed && marker-zero > math.MaxInt8 {
+				return 0
 			}
-			if end > len(data) {
+			Store(p, uintptr(f.size), uint64(marker-zero))
+		case f.marker == zero && marker >= minNegative:
+			n, negative, size := uint64(0), marker < zero, int(marker-minPositive)+1
+			if negative {
+				n, size = math.MaxUint64, int(zero-marker)
+			}
+			end := at + size
+			if end > length {
 				return 0
 			}
 			for ; at < end; at++ {
-				n = n<<8 | uint64(data[at])
+				n = n<<8 | uint64(*data.byte(at))
 			}
-			if bits := 8 * int(f.size); f.signed && !fitsInt(n, negative, bits) || !f.signed && !fitsUint(n, negative, bits) {
+			if bits := 8 * int(f.size); (negative || size >= int(f.size)) && (f.signed && !fitsInt(n, negative, bits) || !f.signed && !fitsUint(n, negative, bits)) {
 				return 0
 			}
 			Store(p, uintptr(f.size), n)
-		case f.marker == Float64 && marker == Float64 && at+8 <= len(data):
-			*(*uint64)(p), at = UnorderFloat(binary.BigEndian.Uint64(data[at:at+8:len(data)])), at+8
-		case f.marker == Float32 && marker == Float32 && at+4 <= len(data):
-			*(*uint32)(p), at = UnorderFloat(binary.BigEndian.Uint32(data[at:at+4:len(data)])), at+4
+		case f.marker == Float64 && marker == Float64 && at+8 <= length:
+			*(*uint64)(p), at = UnorderFloat(binary.BigEndian.Uint64(data.eight(at))), at+8
+		case f.marker == Float32 && marker == Float32 && at+4 <= length:
+			*(*uint32)(p), at = UnorderFloat(binary.BigEndian.Uint32(data.four(at))), at+4
 		case f.marker == False && (marker == False || marker == True):
 			*(*bool)(p) = marker == True
 		default:
@@ -238,37 +222,4 @@ func (flat *Flat) read(data []byte, base unsafe.Pointer) int {
 		}
 	}
 	return at
-}
-
-// LoadUint returns the unsigned integer of so many bytes at p.
-func LoadUint(p unsafe.Pointer, size uintptr) uint64 {
-	switch size {
-	case 8:
-		return *(*uint64)(p)
-	case 4:
-		return uint64(*(*uint32)(p))
-	case 2:
-		return uint64(*(*uint16)(p))
-	}
-	return uint64(*(*uint8)(p))
-}
-
-// LoadInt returns the signed integer of so many bytes at p.
-func LoadInt(p unsafe.Pointer, size uintptr) int64 {
-	unused := (64 - 8*size) & 63
-	return int64(LoadUint(p, size)<<unused) >> unused
-}
-
-// Store sets the integer of so many bytes at p.
-func Store(p unsafe.Pointer, size uintptr, n uint64) {
-	switch size {
-	case 8:
-		*(*uint64)(p) = n
-	case 4:
-		*(*uint32)(p) = uint32(n)
-	case 2:
-		*(*uint16)(p) = uint16(n)
-	default:
-		*(*uint8)(p) = uint8(n)
-	}
 }
