@@ -87,20 +87,20 @@ func BenchmarkTumbling(b *testing.B) {
 	})
 }
 
-// In both, a record is stored, read by ten others, and removed by a timer.
+// In both, a record is stored, read by ten others, and removed by a timer. "by-hand" has the states of the join workload.
 func BenchmarkIntervalJoin(b *testing.B) {
 	b.Run("by-hand", func(b *testing.B) {
 		measure(b, benchKeys, 2*benchSpan, 1, func(store *cairn.Store) benchJob {
 			events := must(state.NewMap(store, "events", codec.String, codec.Int64, codec.Bytes))
-			ends := must(state.NewEventTimers(store, "ends", codec.String))
+			ends := must(state.NewEventTimers(store, "ends", state.Namespaced(codec.String, codec.Int64)))
 			add := func(key string, at int64, event []byte) error {
 				for _, err := range events.All(key) {
 					check(err)
 				}
 				check(events.Put(key, at, event))
-				return ends.Set(key, at+benchSpan)
+				return ends.Set(state.In(key, int64(0)), at+benchSpan)
 			}
-			fire := func(key string, at int64) error { return events.Delete(key, at-benchSpan) }
+			fire := func(end state.Scoped[string, int64], at int64) error { return events.Delete(end.Key, at-benchSpan) }
 			return benchJob{add, func(to int64) error { return ends.Advance(to, fire) }}
 		})
 	})

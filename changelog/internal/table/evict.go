@@ -4,7 +4,7 @@ package table
 // about effort bytes, and reports whether that was too few. Dirty cells stay, whatever the limit.
 //
 // It takes the chunks in turn, as the hand of a clock. While memory is short it evicts
-// what has not been read since the last turn. A chunk that is a quarter garbage is
+// what has not been read since the last turn. A chunk that is a fifth garbage is
 // emptied and freed; the entries of any other stay where they are.
 func (t *Table) Trim(limit, effort int) (unfinished bool) {
 	a := &t.arena
@@ -65,7 +65,7 @@ func (t *Table) trimChunk(number, limit int) (looked int, freed bool) {
 		return 0, false
 	}
 	// Far over the limit, entries are being read faster than the clock can cool them.
-	if urgent := t.Size() > limit+limit/16; t.Size() > limit && t.Live() > limit/4*3 {
+	if urgent := t.Size() > limit+limit/16; t.Size() > limit && t.Live() > limit/5*4 {
 		a.eachEntry(number, func(at spot) {
 			if !at.cool() || urgent {
 				t.evict(s, at)
@@ -73,7 +73,7 @@ func (t *Table) trimChunk(number, limit int) (looked int, freed bool) {
 		})
 		c, looked = a.chunks.values[number], min(len(c.data), maxChunk)
 	}
-	if oversized := int(c.size) > a.maxChunk && !c.alone; 4*int(c.garbage) < len(c.data) && !oversized {
+	if oversized := int(c.size) > a.maxChunk && !c.alone; 5*int(c.garbage) < len(c.data) && !oversized {
 		return looked, false
 	}
 	if s.head == number {
