@@ -10,7 +10,7 @@ func (t *Table) Trim(limit, effort int) (unfinished bool) {
 	a := &t.arena
 	t.last = spot{}
 	for i := range t.shards {
-		t.reviewSeating(&t.shards[i], limit)
+		effort -= t.reviewSeating(&t.shards[i], limit, effort)
 		if f := &t.shards[i].filter; len(f.words) > t.filterSize {
 			t.overhead += f.resize(t.filterSize)
 		}

@@ -75,18 +75,19 @@ func (t *Table) findPoint(s *shard, key []byte, hash uint32) spot {
 
 // reviewSeating sets up two seats for each small point, once enough lookups would
 // have gained by that, and gives them up when the table is over limit or they stand empty.
-func (t *Table) reviewSeating(s *shard, limit int) {
+// It returns the bytes that it set up, and leaves that for later if there is no effort to spend.
+func (t *Table) reviewSeating(s *shard, limit, effort int) (made int) {
 	seats := &s.seats
 	if len(seats.chunks) > 0 && (t.Size() > limit || 8*seats.small < len(seats.chunks)*pairsPerChunk) {
 		t.unseat(s)
 	}
-	if seats.detours < max(pairsPerChunk, seats.small/2) {
-		return
+	if seats.detours < max(pairsPerChunk, seats.small/2) || effort <= 0 {
+		return 0
 	}
 	seats.detours = 0
 	chunks := seats.small / pairsPerChunk
 	if chunks <= len(seats.chunks)*3/2 || t.arena.maxChunk < maxChunk || 2*chunks*maxChunk > limit/len(t.shards) || t.Size() > limit*3/4 {
-		return
+		return 0
 	}
 	t.unseat(s)
 	for range chunks {
@@ -100,6 +101,7 @@ func (t *Table) reviewSeating(s *shard, limit int) {
 		seats.chunks = append(seats.chunks, seatChunk{number, c.data})
 	}
 	t.arena.seats += chunks * maxChunk
+	return chunks * maxChunk
 }
 
 func (t *Table) unseat(s *shard) {
