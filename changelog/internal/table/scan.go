@@ -14,7 +14,7 @@ func (t *Table) Scan(key []byte, span statebackend.Span, visit statebackend.Visi
 	t.flushFor(key)
 	s := t.shardOf(key)
 	at := t.find(s, key)
-	if at.entry == nil {
+	if t.scanned = at.hash; at.entry == nil {
 		return gapAt(span, nil, nil), !s.filter.mayHold(at.hash)
 	}
 	r := t.rowAt(s, at)

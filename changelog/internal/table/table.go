@@ -48,6 +48,8 @@ type Table struct {
 	queue writeQueue
 	// last is the point that the last Get found, which spares the write that follows its lookup.
 	last spot
+	// scanned is the hash of the row of the last Scan. That is in the processor's cache, so its writes need not queue.
+	scanned uint32
 	// fetched is never read: it keeps the compiler from dropping loads that warm the cache.
 	fetched byte
 	// members and key are working space.

@@ -45,14 +45,15 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 		t.writePoint(t.shardOf(key), at, key, value, deleted)
 		return
 	}
-	if size > maxQueued {
+	hash := hashOf(key[:rowSize])
+	if size > maxQueued || hash == t.scanned {
 		t.flushFor(key)
-		t.write(&queuedWrite{key, value, rowSize, deleted, hashOf(key[:rowSize])})
+		t.write(&queuedWrite{key, value, rowSize, deleted, hash})
 		return
 	}
 	start := len(q.data)
 	q.data = append(append(q.data, key...), value...)
-	q.writes[q.count] = queuedWrite{q.data[start:][:len(key)], q.data[start+len(key):], rowSize, deleted, hashOf(key[:rowSize])}
+	q.writes[q.count] = queuedWrite{q.data[start:][:len(key)], q.data[start+len(key):], rowSize, deleted, hash}
 	word, bit := q.headerBit(key)
 	*word |= bit
 	if q.count++; q.count == queueLength {
