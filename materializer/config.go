@@ -33,7 +33,8 @@ type Policy struct {
 	// Every is the time from one run to the next, across restarts too. The default is 3 minutes.
 	Every time.Duration
 	// LogBytes makes a run due early, once the log is this large. It bounds the
-	// work of a restore. The default is 256 MiB.
+	// work of a restore: while a base is prepared, writes slow down once the log
+	// is twice as large, and larger than the last base. The default is 256 MiB.
 	LogBytes int64
 	// Timeout limits one run. The tables that it did upload count towards the
 	// next. The default is 30 minutes.
