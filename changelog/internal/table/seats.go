@@ -67,6 +67,9 @@ func (t *Table) findPoint(s *shard, key []byte, hash uint32) spot {
 	if s.seats.detours++; free.entry == nil || t.isFrozen(s, free.addr) {
 		return at
 	}
+	if free.addr == t.last.addr {
+		t.last = spot{} // it has the hash of the seat's former key
+	}
 	c := t.arena.chunkOf(free.addr)
 	c.garbage, c.states = c.garbage-seatSize, c.states|stateBit(key)
 	free.init(key, seatSize)

@@ -121,6 +121,41 @@ func TestSeatsComeAndGoWithMemory(t *testing.T) {
 	}
 }
 
+func TestTheLastReadSaysNothingOfItsSeatsNextKey(t *testing.T) {
+	m := newModel(t, 0, 64<<20)
+	s := &m.shards[0]
+	keyOf := func(n int) []byte {
+		return statebackend.AppendKey(nil, groups.Start, points, binary.BigEndian.AppendUint32(nil, uint32(n)), nil)
+	}
+	const keys = 2 * pairsPerChunk
+	for n := range keys {
+		m.Write(keyOf(n), rowSize(keyOf(n)), []byte{1}, false)
+	}
+	for n := 0; len(s.seats.chunks) == 0; n++ {
+		m.Get(keyOf(n%keys), rowSize(keyOf(n%keys)))
+		m.Trim(m.limit, 1<<30)
+	}
+	leaving, next := keyOf(0), keyOf(keys)
+	for n := keys; s.seats.pairOf(hashOf(next)).addr != s.seats.pairOf(hashOf(leaving)).addr; n++ {
+		next = keyOf(n)
+	}
+	m.Write(next, rowSize(next), []byte{1}, false)
+	m.Get(leaving, rowSize(leaving))
+	seat := m.last
+	m.Write(leaving, rowSize(leaving), nil, true)
+	m.Write(next, rowSize(next), []byte{2}, false)
+	if m.Flush(); seat.has(dead) || !bytes.Equal(seat.key(), next) {
+		t.Fatal("the seat did not change hands")
+	}
+	if m.last.addr == seat.addr && m.last.hash != hashOf(next) {
+		t.Fatal("a delete would search the index for ever, under the former key's hash")
+	}
+	m.Write(next, rowSize(next), nil, true)
+	if _, found, _ := m.Get(next, rowSize(next)); found {
+		t.Error("the key is still there")
+	}
+}
+
 // sorted is a plain map of whole keys.
 type sorted map[string]string
 
