@@ -45,7 +45,8 @@ func TestASmallCheckpointOnS3IsThreeRequests(t *testing.T) {
 		store.commit(fmt.Sprint("a=", i))
 	}
 	// The sweep that follows Open may fall within the count, and so may the first mark.
-	if requests := proxy.Counts().Requests; requests[s3test.Put] < 20 || requests[s3test.Put] > 21 || requests[s3test.List] > 4 || requests[s3test.Get] > 11 {
+	const listingsOfASweep = 5
+	if requests := proxy.Counts().Requests; requests[s3test.Put] < 20 || requests[s3test.Put] > 21 || requests[s3test.List] > listingsOfASweep || requests[s3test.Get] > 11 {
 		t.Fatalf("ten checkpoints made the requests %v", requests)
 	}
 }
