@@ -59,7 +59,7 @@ func (s *Store) storeFinalState(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(err, s.Err())
 	}
-	// This is the attempt's last report, so nothing that it holds or names is ever released.
+	// No cut or fold follows this report, so nothing that it holds or names is ever released.
 	s.materializer.Stop()
 	s.states.Freeze(errFinished)
 	s.mu.Lock()

@@ -85,7 +85,7 @@ func (s *Store) reportHoldings() {
 	holdings := s.holder.Holdings() // first, so that every cut from NextCut on is later
 	report := s.report(message.Release, s.NextCut())
 	report.Holdings = &holdings
-	s.send(report)
+	patiently(func() { s.send(report) }) // Close waits for the materializer, which calls this
 }
 
 // awaitReports waits until every cut so far has been reported. Only the owner may call it.

@@ -90,7 +90,7 @@ type Config struct {
 
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
-	// These, if not nil, run on the materializer's goroutine and must not block.
+	// These, if not nil, run on the materializer's goroutine and must return soon.
 	OnResult  func(Result)
 	OnOverdue func(*OverdueError)
 	// OnFold follows each [changelog.Backend.Fold]. No cut may come soon to report what that released.

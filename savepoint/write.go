@@ -31,9 +31,13 @@ func Copy(ctx context.Context, manifest Manifest, source, destination storage.St
 		return Manifest{}, errNoManifest
 	}
 	return writeFiles(ctx, destination, func(files storage.Storage, put PutFunc) (Manifest, error) {
+		drained, err := receipts.List(ctx, source)
+		if err != nil {
+			return Manifest{}, err
+		}
 		copied, err := sealed.Open(manifest).Copy(ctx, source, put, manifests.EveryTask)
 		if err == nil {
-			err = receipts.Copy(ctx, source, files, ref.Attempt{}, copied.ID)
+			err = receipts.Carry(ctx, drained, files, ref.Attempt{}, copied.ID)
 		}
 		return sealed.In[Manifest](copied), err
 	})

@@ -186,9 +186,13 @@ func (o *opening) importSavepoint(ctx context.Context, config Config) error {
 	// Tasks are numbered from 1, so the coordinator's own attempt has ended before any of theirs starts.
 	self := ref.Attempt{Epoch: o.head.Epoch}
 	holder := registry.NewHolder(config.Storage, self, manifests.TaskState{}.Objects())
+	drained, err := receipts.List(ctx, o.source)
+	if err != nil { // reading a savepoint takes no right to list it
+		config.Logger.Warn("the savepoint was not listed, so sinks will ask their targets about its output", "error", err)
+	}
 	manifest, err := o.importing.Copy(ctx, o.source, holder.Put, manifests.EveryTask)
 	if err == nil {
-		err = receipts.Copy(ctx, o.source, config.Storage, self, o.head.NextCheckpoint)
+		err = receipts.Carry(ctx, drained, config.Storage, self, o.head.NextCheckpoint)
 	}
 	if err != nil {
 		return fmt.Errorf("copy the savepoint at %s: %w", o.source.Location(), err)

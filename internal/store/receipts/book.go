@@ -33,7 +33,7 @@ func (b *Book) Stopping(cut ref.CheckpointID, destination storage.Storage) {
 // Renew reports whether r's commit has a receipt. If so it writes r, since that
 // one may be of a checkpoint that the job was rewound to, and go when that does.
 func (b *Book) Renew(ctx context.Context, r Receipt) (found bool, err error) {
-	all, err := list(ctx, b.Location)
+	all, err := List(ctx, b.Location)
 	if !slices.ContainsFunc(all, func(earlier Receipt) bool { return earlier.Commit == r.Commit }) {
 		return false, err
 	}

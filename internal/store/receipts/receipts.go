@@ -22,13 +22,9 @@ var format = wire.Format[struct{}]{Magic: "CAIRNDRN", Version: 1}
 // Receipt says that a sink has made a commit, and all before it.
 type Receipt = objectname.Receipt
 
-// Copy gives a copy of some state the receipts of its source. They become those of
+// Carry gives a copy of some state the receipts of its source. They become those of
 // writer, for the checkpoint cut, since the source's epochs and IDs mean nothing elsewhere.
-func Copy(ctx context.Context, source, destination storage.Storage, writer ref.Attempt, cut ref.CheckpointID) error {
-	all, err := list(ctx, source)
-	if err != nil {
-		return err
-	}
+func Carry(ctx context.Context, all []Receipt, destination storage.Storage, writer ref.Attempt, cut ref.CheckpointID) error {
 	for _, r := range all {
 		r.Writer, r.Cut = writer, cut
 		if err := create(ctx, destination, r); err != nil {
@@ -38,7 +34,8 @@ func Copy(ctx context.Context, source, destination storage.Storage, writer ref.A
 	return nil
 }
 
-func list(ctx context.Context, store storage.Storage) (all []Receipt, err error) {
+// List returns the receipts of a location or a savepoint.
+func List(ctx context.Context, store storage.Storage) (all []Receipt, err error) {
 	entries, err := store.List(ctx, objectname.ReceiptPrefix)
 	for _, entry := range entries {
 		if r, ours := objectname.ParseReceipt(entry.Name); ours {

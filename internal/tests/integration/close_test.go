@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -92,6 +93,18 @@ func TestCloseReturnsSoonWhileTheProgramsCodeBlocks(t *testing.T) {
 			store, err := cairn.OpenTask(s.t.Context(), s.options, assignment, func(cairn.Report) { block() })
 			ok(s.t, err)
 			ok(s.t, store.Cut(cairn.Trigger{ID: store.NextCut(), Epoch: store.Info().Attempt.Epoch}))
+			return store
+		},
+		"the sending of a fold's releases": func(s *site, block func()) interface{ Close() error } {
+			s.options.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 256 << 10})
+			s.options.Materialize.LogBytes = 100 << 10
+			assignment, err := s.openJob(shape(1)).Assign(s.t.Context(), opTask(0))
+			ok(s.t, err)
+			store, err := cairn.OpenTask(s.t.Context(), s.options, assignment, func(cairn.Report) { block() })
+			ok(s.t, err)
+			for task, random := newKV(s.t, store), rand.NewChaCha8([32]byte{}); store.Stats().Materializer.Folds == 0; synctest.Wait() {
+				task.fill(random, 250, 200)
+			}
 			return store
 		},
 		"the sending of commands": func(s *site, block func()) interface{ Close() error } {

@@ -220,3 +220,16 @@ func TestASavepointThatDoesNotRestoreCostsNoCheckpoint(t *testing.T) {
 	store.commit()
 	equal(t, "retained checkpoints", len(s.head().Checkpoints), 1)
 }
+
+func TestASavepointThatCannotBeListedStartsAJob(t *testing.T) {
+	saved := faultstore.New(savepointOf(newSite(t), "a=1"))
+	saved.SetHook(func(_ context.Context, call faultstore.Call) error {
+		if call.Op == faultstore.List {
+			return faultstore.ErrInjected
+		}
+		return call.Do()
+	})
+	s := newSite(t)
+	s.options.Start.Savepoint = saved
+	s.open().want("a=1")
+}
