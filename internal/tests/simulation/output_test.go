@@ -24,8 +24,7 @@ func (p *process) sinkConfig() (filesink.Config, error) {
 	target, err := p.open(p.ctx, outputLocation)
 	return filesink.Config{
 		Storage: target, Suffix: outputSuffix, Keep: p.timelineKeeps,
-		// What was pending in a savepoint may have been rolled back since. Nothing else may be lost.
-		Policy: sink.Policy{Timeout: requestTimeout, SkipUnconfirmed: p.mayInherit(), Logger: silent},
+		Policy: sink.Policy{Timeout: requestTimeout, Logger: silent},
 	}, err
 }
 

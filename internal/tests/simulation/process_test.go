@@ -130,6 +130,9 @@ func (p *process) openJob() (err error) {
 	if p.job, err = cairn.OpenJob(p.ctx, p.options, shape); err == nil {
 		p.newestJob.Store(p.job)
 	}
+	// What was pending in a savepoint may have been rolled back since. Nothing else may be lost.
+	// A rival may have rewound the job at any time until now.
+	p.sink.Policy.SkipUnconfirmed = p.mayInherit()
 	return err
 }
 
