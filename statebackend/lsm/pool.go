@@ -14,8 +14,8 @@ import (
 const (
 	// minCacheSize is what a pool takes however small its budget.
 	minCacheSize = 8 << 20
-	// Blocks that come and go take so many thirds of their size, from malloc or from the collector.
-	cacheCostThirds = 7
+	// Blocks that come and go take so many times their size, from malloc or from the collector.
+	cacheCost = 3
 	// maxOpenTables limits the file descriptors that one pool holds for tables: for Pebble, and again for directories.
 	maxOpenTables = 2048
 )
@@ -65,7 +65,7 @@ func joinPool(budget *statebackend.Budget) (p *pool, members int) {
 			budget:      budget,
 			unreserve:   func() {},
 			size:        size,
-			cache:       pebble.NewCache(max(minCacheSize, size*3/cacheCostThirds)),
+			cache:       pebble.NewCache(max(minCacheSize, (size+cacheCost-1)/cacheCost)),
 			files:       pebble.NewFileCache(min(runtime.GOMAXPROCS(0), 8), maxOpenTables),
 			compactions: semaphore.NewWeighted(int64(maxCompactions(size))),
 		}
@@ -97,7 +97,8 @@ func (p *pool) leave() {
 func (p *pool) unneeded() int64 {
 	const bytesPerIndexByte = 64
 	keys := p.upperKeys.Load() + p.bottomKeys.Load()
-	needed := max(minCacheSize, p.cache.MaxSize()/3) + 2*(p.tableBytes.Load()/bytesPerIndexByte+keys*filterBitsPerKey/8)
+	indexes := max(p.tableBytes.Load()/bytesPerIndexByte, p.directoryBytes.Load()) // tables that compress well have more
+	needed := max(minCacheSize, p.cache.MaxSize()/3) + 2*(indexes+keys*filterBitsPerKey/8)
 	return max(0, p.cache.MaxSize()-needed)
 }
 
@@ -114,7 +115,7 @@ func (p *pool) growCache() {
 func (p *pool) spare(bytes int64) {
 	p.unreserve()
 	p.spared, p.unreserve = bytes, p.cache.Reserve(int(bytes))
-	p.budget.Spare(bytes * cacheCostThirds / 3)
+	p.budget.Spare(bytes * cacheCost)
 }
 
 // directoryShare is the memory for the directory of a member whose tables have the given size.

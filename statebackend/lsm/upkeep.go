@@ -82,9 +82,9 @@ func (d *delegate) upkeep() {
 			return
 		}
 		count(c)
-		d.pool.growCache()
 		d.tidyBytes.Store(c.tidyBytes())
 		d.directory.refresh()
+		d.pool.growCache()
 		d.readers.invalidate()
 		if d.wasteful(c) && !reclaiming.Load() && d.written.Swap(false) {
 			reclaiming.Store(true)

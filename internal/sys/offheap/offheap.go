@@ -16,7 +16,7 @@ const (
 	minMapped = 64 << 10
 	hugePage  = 2 << 20
 	// maxWarm limits the free memory that a pool keeps resident, to save page faults.
-	maxWarm = 8 << 20
+	maxWarm = 4 << 20
 )
 
 var (
