@@ -54,7 +54,7 @@ func (l limits) table(log int) int { return l.share/8*7 - min(max(log, l.share/1
 // observe exchanges news with the background, follows the budget, and returns the memory of the log.
 func (b *Backend) observe() (log int) {
 	budget, bulk := b.config.Budget.Changelog()-b.downloaded, b.limits.bulk
-	b.limits = limitsFor(max(budget-int64(bulk), budget/4))
+	b.limits = limitsFor(max(budget-int64(bulk), budget/8))
 	b.limits.bulk = bulk
 	b.table.SetBudget(b.limits.share)
 	b.mu.Lock()
