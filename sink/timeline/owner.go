@@ -81,7 +81,7 @@ func (v view) firstReleaseFloor(own sink.Instant) uint64 {
 
 // Complete is a commit's one atomic step. It returns nil if the instant is
 // completed, by this call or an earlier one. It gives sink.ErrLost if the instant
-// was cancelled, and sink.ErrUnknownOutcome if the timeline cannot tell.
+// was cancelled or passed over, and sink.ErrUnknownOutcome if the timeline cannot tell.
 func (t *Timeline) Complete(ctx context.Context, commit sink.Identity, metadata []byte) error {
 	if commit.ID == "" {
 		return errors.New("a commit needs an ID")
@@ -96,6 +96,8 @@ func (t *Timeline) Complete(ctx context.Context, commit sink.Identity, metadata 
 		return fmt.Errorf("its instant was completed without the output of a task that failed over: %w", sink.ErrLost)
 	case entry.State == Cancelled:
 		return fmt.Errorf("its instant is cancelled: %w", sink.ErrLost)
+	case entry.State == InFlight || entry.State == Aborted:
+		return fmt.Errorf("its job has gone on without it: %w", sink.ErrLost)
 	case entry.State == Trimmed && !commit.Inherited:
 		return nil // a stream's own commits are made in order, and none is left out
 	}
@@ -114,7 +116,14 @@ func (t *Timeline) decide(ctx context.Context, commit sink.Identity, metadata []
 		return Entry{}, err
 	}
 	entry, err := t.recorded(ctx, commit.Instant)
-	if err == nil && (entry.State == InFlight || entry.State == Aborted) {
+	open := entry.State == InFlight || entry.State == Aborted
+	if err == nil && open && commit.Inherited {
+		// Commits are made in order. After a later one, this one's records have been written again.
+		seen := newView()
+		err = t.list(ctx, commit.Instant.Stream, seen)
+		open = seen.latest(outcomeKind).Compare(commit.Instant) <= 0
+	}
+	if err == nil && open {
 		if err = t.note(ctx, record{commit.Instant, outcomeKind}, body{CommitID: commit.ID, Metadata: metadata}); err == nil {
 			err = checkOwner()
 		}

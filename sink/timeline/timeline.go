@@ -7,7 +7,7 @@
 // trimmed, and then calls Trim.
 //
 // Each stream has its own records and its own owner, so jobs can share a timeline.
-// Its answers rest on conditional creates and reads by name. Listings only find what to clean up.
+// Its outcomes rest on conditional creates and reads by name. No listing proves a record absent.
 //
 // # Stored records
 //

@@ -149,6 +149,14 @@ func TestACommitThatTheTimelineCannotVouchForIsRefused(t *testing.T) {
 	f.refused(f.Complete(ctx, other, nil), sink.ErrLost)
 }
 
+func TestInheritedOutputThatItsJobHasPassedOverIsNotCommitted(t *testing.T) {
+	f, ctx := newFixture(t), t.Context()
+	// After a failover the job has written the records of instant 2 again, and has not cleaned up yet.
+	must(t, errors.Join(f.Begin(ctx, at(1, 3)), f.Begin(ctx, at(1, 4)), f.Complete(ctx, by(1, at(1, 3)), nil)))
+	f.refused(f.Complete(ctx, inherited(at(1, 2)), nil), sink.ErrLost)
+	must(t, errors.Join(f.Complete(ctx, inherited(at(1, 3)), nil), f.Complete(ctx, inherited(at(1, 4)), nil)))
+}
+
 func TestCompletionAndCancellationHaveOneOutcome(t *testing.T) {
 	f, ctx := newFixture(t), t.Context()
 	f.beforeNextCreate(func() { must(t, f.Rollback(ctx, at(1, 3))) })
