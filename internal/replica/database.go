@@ -45,7 +45,7 @@ func (r *Replica) build(ctx context.Context, to position, round uint64) (_ *data
 			return nil, err
 		}
 	}
-	fetcher := &restore.Fetcher{Storage: r.config.Storage, Dir: r.config.Dir, Sound: &r.soundTables}
+	fetcher := &restore.Fetcher{Storage: r.config.Storage, Dir: r.config.Dir, Sound: &r.soundTables, Paced: true}
 	config := statebackend.Config{Dir: d.path, Groups: to.groups, Budget: r.config.Budget, Logger: r.config.Logger}
 	if d.delegate, err = restore.OpenBases(ctx, r.config.Provider, config, to.parts, fetcher); err == nil {
 		err = d.advance(ctx, ctx, to)

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/internal/sys/pageflush"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -22,6 +23,9 @@ type Fetcher struct {
 	// Sound, if not nil, has the local tables that need no check, as keys of type ref.Object.
 	// The fetcher adds those that it checks or downloads, and keeps all of them in Dir.
 	Sound *sync.Map
+	// Paced holds downloads to the disk's speed. That is slower, but leaves no
+	// backlog for the sync of a checkpoint or a promotion to wait behind.
+	Paced bool
 	// Reused counts the bytes that needed no download.
 	Reused atomic.Int64
 }
@@ -43,7 +47,7 @@ func (f *Fetcher) Place(ctx context.Context, file ref.File, path string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(objects.Download(ctx, f.Storage, file.Object, local), local.Close()); err != nil {
+	if err := errors.Join(f.download(ctx, file.Object, local), local.Close()); err != nil {
 		return err
 	}
 	if shareable {
@@ -51,6 +55,16 @@ func (f *Fetcher) Place(ctx context.Context, file ref.File, path string) error {
 		f.noteSound(file.Object, path)
 	}
 	return nil
+}
+
+func (f *Fetcher) download(ctx context.Context, object ref.Object, local *os.File) error {
+	if !f.Paced {
+		return objects.Download(ctx, f.Storage, object, local)
+	}
+	if err := objects.Download(ctx, f.Storage, object, pageflush.NewWriter(local)); err != nil {
+		return err
+	}
+	return local.Sync()
 }
 
 func (f *Fetcher) isSound(object ref.Object) (sound bool) {
