@@ -263,3 +263,31 @@ func TestAStoreMayBeClosedWhileItsOwnerWrites(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileThatAnotherHasJustPublishedIsNoDamage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inner := storage.NewMemory()
+		out := newOutput(t, inner)
+		job := sinktest.Start(t, sinktest.Options(), out, 1)
+		job.Commit()
+		var looks atomic.Int64
+		out.SetHook(func(ctx context.Context, call faultstore.Call) error {
+			switch {
+			case call.Is(faultstore.Delete, staging) && looks.Load() == 2:
+				return faultstore.ErrInjected // and it lands in the next try, between the look and the download
+			case !call.Is(faultstore.Read, staging):
+			case looks.Inc() == 4:
+				must(t, inner.Delete(ctx, call.Name))
+			case looks.Load() > 4:
+				t.Error("the commit failed again")
+			}
+			return call.Do()
+		})
+		job.Write(0, "once")
+		job.Commit()
+		if looks.Load() < 4 {
+			t.Fatal("the delete did not land late")
+		}
+		sinktest.Expect(t, out, "once")
+	})
+}

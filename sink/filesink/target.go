@@ -108,7 +108,9 @@ func (t *target) publishFile(ctx context.Context, instant sink.Instant, f file) 
 	}
 	defer local.discard()
 	staged := f.staged(instant)
-	if err := errors.Join(objects.Download(ctx, t.Storage, staged, local), local.flush()); err != nil {
+	if err = objects.Download(ctx, t.Storage, staged, local); errors.Is(err, storage.ErrNotFound) {
+		return nil // the files of a completed instant go only once they are published
+	} else if err = errors.Join(err, local.flush()); err != nil {
 		return err
 	}
 	if err := t.Storage.Create(ctx, t.visibleName(instant, f), local.temp, f.Size); err != nil && !errors.Is(err, storage.ErrExists) {
