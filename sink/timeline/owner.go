@@ -123,7 +123,8 @@ func (t *Timeline) decide(ctx context.Context, commit sink.Identity, metadata []
 		err = t.list(ctx, commit.Instant.Stream, seen)
 		open = seen.latest(outcomeKind).Compare(commit.Instant) <= 0
 	}
-	if err == nil && open {
+	// An outcome that can be read may not be durable yet. A create makes sure.
+	if err == nil && (open || entry.CommitID == commit.ID) {
 		if err = t.note(ctx, record{commit.Instant, outcomeKind}, body{CommitID: commit.ID, Metadata: metadata}); err == nil {
 			err = checkOwner()
 		}

@@ -198,9 +198,9 @@ func (t *Timeline) Begin(ctx context.Context, instant sink.Instant) error {
 	}
 	entry, err := t.Get(ctx, instant)
 	switch {
-	case err != nil || entry.State == InFlight:
+	case err != nil:
 		return err
-	case entry.State == Absent:
+	case entry.State == Absent || entry.State == InFlight: // only a create proves a record durable
 		return t.note(ctx, record{instant, inFlightKind}, body{})
 	case entry.State == Aborted:
 		if err := t.note(ctx, record{instant, inFlightKind}, body{}); err != nil {

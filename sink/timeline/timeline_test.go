@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -155,6 +156,32 @@ func TestInheritedOutputThatItsJobHasPassedOverIsNotCommitted(t *testing.T) {
 	must(t, errors.Join(f.Begin(ctx, at(1, 3)), f.Begin(ctx, at(1, 4)), f.Complete(ctx, by(1, at(1, 3)), nil)))
 	f.refused(f.Complete(ctx, inherited(at(1, 2)), nil), sink.ErrLost)
 	must(t, errors.Join(f.Complete(ctx, inherited(at(1, 3)), nil), f.Complete(ctx, inherited(at(1, 4)), nil)))
+}
+
+func TestARecordWhoseSyncFailedIsNotReliedOnUntilItIsDurable(t *testing.T) {
+	for want, step := range map[State]func(*Timeline) error{
+		InFlight:  func(line *Timeline) error { return line.Begin(t.Context(), at(1, 3)) },
+		Completed: func(line *Timeline) error { return line.Complete(t.Context(), by(1, at(1, 3)), nil) },
+	} {
+		f := newFixture(t)
+		if want == Completed {
+			must(t, f.Begin(t.Context(), at(1, 3)))
+		}
+		var unsynced []string
+		f.faults.SetHook(func(_ context.Context, call faultstore.Call) error {
+			err := call.Do()
+			if call.Op == faultstore.Create && err == nil {
+				unsynced, err = append(unsynced, call.Name), faultstore.ErrInjected
+			} else if call.Op == faultstore.Create {
+				unsynced = slices.DeleteFunc(unsynced, func(name string) bool { return name == call.Name })
+			}
+			return err
+		})
+		f.refused(step(f.Timeline), faultstore.ErrInjected)
+		must(t, step(f.Timeline))
+		must(t, f.faults.Delete(t.Context(), unsynced...)) // the power fails
+		f.expect(at(1, 3), want)
+	}
 }
 
 func TestCompletionAndCancellationHaveOneOutcome(t *testing.T) {
