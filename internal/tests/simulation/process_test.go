@@ -15,6 +15,7 @@ import (
 	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/materializer"
+	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/sink/filesink"
 )
 
@@ -343,6 +344,7 @@ func (p *process) stepEnding() (over bool, err error) {
 var excuses = []error{
 	faultstore.ErrInjected, context.DeadlineExceeded, context.Canceled, cairn.ErrFenced, cairn.ErrStaleAttempt,
 	cairn.ErrTooManyFailures, cairn.ErrBackPressure, cairn.ErrBusy, cairn.ErrStopped,
+	sink.ErrNoCommitter, // its requests may be lost for longer than a writer waits
 }
 
 // judge fails the test for an error that neither a fault nor a takeover explains.
