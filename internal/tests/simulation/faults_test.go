@@ -51,6 +51,7 @@ func (p *process) storageCall(ctx context.Context, location string, call faultst
 	do := func() error {
 		err := call.Do()
 		p.log(p.name, call.Op, location, call.Name, err)
+		p.noteDecision(call, err)
 		return err
 	}
 	// Each name of a batch is a call here. At the usual latency, the last sweep would outlast Close.

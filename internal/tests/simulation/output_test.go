@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
@@ -94,7 +95,7 @@ func (w *world) checkOutput() error {
 			return fmt.Errorf("%s is leaked", entry.Name)
 		} else if !strings.Contains(entry.Name, "/") {
 			w.note("output file committed")
-			if err := readOutput(w.t.Context(), target, entry.Name, committed[i]); err != nil {
+			if err := w.readOutput(w.t.Context(), target, entry.Name, committed[i]); err != nil {
 				return err
 			}
 		}
@@ -114,7 +115,38 @@ func (w *world) checkOutput() error {
 	return nil
 }
 
-func readOutput(ctx context.Context, target storage.Storage, name string, seen map[cursor]string) error {
+// decision is when an instant got its outcome. If a job that inherited it gave that, heirOpened is when it opened.
+type decision struct{ at, heirOpened time.Time }
+
+func (p *process) noteDecision(call faultstore.Call, err error) {
+	record, isOutcome := strings.CutSuffix(strings.TrimPrefix(call.Name, "_cairn/timeline/"), ".outcome")
+	if call.Op != faultstore.Create || !isOutcome || errors.Is(err, storage.ErrExists) {
+		return
+	}
+	d := decision{at: time.Now()}
+	if !strings.HasPrefix(record, string(p.owner.Load().Lineage)) {
+		d.heirOpened = p.opened
+	}
+	p.decisions.Store("part-"+strings.ReplaceAll(record, "/", "-"), d)
+}
+
+func (w *world) decisionOf(file string) (d decision) {
+	for prefix, found := range w.decisions.Range {
+		if strings.HasPrefix(file, fmt.Sprint(prefix)) {
+			d, _ = found.(decision)
+		}
+	}
+	return d
+}
+
+// areOfRivals reports whether a job that started from a savepoint committed the earlier file, and the later
+// was still to come. The first job may be writing those records again after a failover, and nothing fences it.
+func (w *world) areOfRivals(earlier, later string) bool {
+	opened := w.decisionOf(earlier).heirOpened
+	return !opened.IsZero() && w.decisionOf(later).at.After(opened)
+}
+
+func (w *world) readOutput(ctx context.Context, target storage.Storage, name string, seen map[cursor]string) error {
 	file, err := target.Read(ctx, name, 0, storage.ToEnd)
 	if err != nil {
 		return err
@@ -128,7 +160,7 @@ func readOutput(ctx context.Context, target storage.Storage, name string, seen m
 		if _, err := fmt.Sscanln(line, &c.partition, &c.offset); err != nil {
 			return fmt.Errorf("%s has the line %q", name, line)
 		}
-		if other, doubled := seen[c]; doubled {
+		if other, doubled := seen[c]; doubled && !w.areOfRivals(other, name) {
 			return fmt.Errorf("the record %v is in both %s and %s", c, other, name)
 		}
 		seen[c] = name

@@ -43,6 +43,7 @@ type process struct {
 	options     cairn.Options
 	sink        filesink.Config
 	job         *cairn.Job
+	opened      time.Time
 	regions     []*region
 	// owner is the latest assignment, which tells the epoch and the lineage.
 	owner atomic.Pointer[message.Assignment]
@@ -129,6 +130,7 @@ func (p *process) openJob() (err error) {
 		shape.Operators = append(shape.Operators, cairn.Operator{Name: name, Parallelism: p.parallelism[name], Source: name != applyOperator})
 	}
 	if p.job, err = cairn.OpenJob(p.ctx, p.options, shape); err == nil {
+		p.opened = time.Now()
 		p.newestJob.Store(p.job)
 	}
 	// What was pending in a savepoint may have been rolled back since. Nothing else may be lost.

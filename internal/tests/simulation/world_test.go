@@ -79,6 +79,8 @@ type world struct {
 	syncing      atomic.Int64
 	// handedOver has the savepoints whose manifest may exist, and finishers the attempts that have finished.
 	handedOver, finishers sync.Map
+	// decisions has a decision for each instant of the sink that has an outcome.
+	decisions sync.Map
 	// background counts the processes, and the calls and messages that are late.
 	background sync.WaitGroup
 }
