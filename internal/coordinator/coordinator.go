@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn/checkpoint"
-	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/ref"
@@ -48,8 +47,8 @@ type Coordinator struct {
 	ended     chan struct{}
 	closeOnce sync.Once
 
-	// tidied belongs to the collector.
-	tidied heads.Tidiness
+	// floor is that of the chain of heads. It belongs to the collector.
+	floor uint64
 
 	planning sync.Mutex
 	plans    plans // guarded by planning
@@ -219,7 +218,6 @@ func (c *Coordinator) Close() {
 		if errors.Is(c.Err(), checkpoint.ErrFenced) {
 			return
 		}
-		c.tidied.Swept = 0
 		if err := c.collector.Sweep(c.writes); err != nil {
 			c.config.Logger.Warn("unneeded objects are left for the next owner to delete", "error", err)
 		}

@@ -154,7 +154,7 @@ func (c *Coordinator) tidy(ctx context.Context, sweep bool) (err error) {
 	c.mu.Lock()
 	head := c.machine.head
 	c.mu.Unlock()
-	c.tidied, err = c.tidied.Tidy(ctx, c.config.Storage, &head, sweep)
+	c.floor, err = head.Tidy(ctx, c.config.Storage, c.floor, sweep)
 	return err
 }
 

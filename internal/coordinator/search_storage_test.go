@@ -185,7 +185,7 @@ type progress struct {
 type ending struct {
 	commit  *heads.Result
 	opening *opening
-	tidied  *heads.Tidiness
+	floor   uint64
 	failed  bool
 }
 

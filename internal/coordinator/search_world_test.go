@@ -63,7 +63,7 @@ type owner struct {
 	routine *paused
 	// tidying deletes old records, beside routine. It is due again once the head is no longer tidiedAt.
 	tidying  *paused
-	tidied   heads.Tidiness
+	floor    uint64
 	tidiedAt uint64
 	// saving is the savepoint whose manifest is being written, or 0.
 	saving  ref.CheckpointID
@@ -253,14 +253,14 @@ func (w *world) carryOn(o *owner, p *paused) {
 
 // tidy begins to delete old records, unless that is under way.
 func (w *world) tidy(o *owner, sweep bool) {
-	s, head, tidied := w.search, o.machine.Read().head, heads.Tidiness{Floor: o.tidied.Floor}
+	s, head, floor := w.search, o.machine.Read().head, o.floor
 	if o.tidying != nil || errors.Is(o.machine.Read().err, checkpoint.ErrFenced) {
 		return
 	}
 	o.tidiedAt = head.Number
-	w.tidyOn(o, s.begin(fmt.Sprint("tidy", head.Number, head.Shelf, tidied, sweep), func(store storage.Storage) ending {
-		after, err := tidied.Tidy(s.Context(), store, &head, sweep)
-		return ending{tidied: &heads.Tidiness{Floor: after.Floor}, failed: err != nil}
+	w.tidyOn(o, s.begin(fmt.Sprint("tidy", head.Number, head.Shelf, floor, sweep), func(store storage.Storage) ending {
+		after, err := head.Tidy(s.Context(), store, floor, sweep)
+		return ending{floor: after, failed: err != nil}
 	}))
 }
 
@@ -268,7 +268,7 @@ func (w *world) tidyOn(o *owner, p *paused) {
 	if o.tidying = p; p.call != (call{}) {
 		return
 	}
-	o.tidying, o.tidied = nil, *p.ending.tidied
+	o.tidying, o.floor = nil, p.ending.floor
 	if p.ending.failed || o.tidiedAt != o.machine.Read().head.Number {
 		w.tidy(o, false)
 	}

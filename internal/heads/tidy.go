@@ -9,30 +9,22 @@ import (
 	"github.com/cairn-state/cairn/storage"
 )
 
-// Tidiness is how far an owner has got with deleting old records. It begins as zero.
-type Tidiness struct {
-	// Floor is that of the chain, and Swept the number of the head at the last sweep.
-	Floor, Swept uint64
-}
-
-// Tidy deletes the records before a committed head. With sweep, it also looks for strays, unless
-// it has since that head was committed. It returns how far it has got, with an error too.
-func (t Tidiness) Tidy(ctx context.Context, store storage.Storage, head *Head, sweep bool) (_ Tidiness, err error) {
-	if t.Floor, err = Chain(store).Trim(ctx, t.Floor, head.Number); err != nil || !sweep || t.Swept == head.Number {
-		return t, err
+// Tidy deletes the records before a committed head, and with sweep also the strays that landed
+// late. It takes and returns the floor of the chain, as [chain.Chain.Trim] does.
+func (h *Head) Tidy(ctx context.Context, store storage.Storage, floor uint64, sweep bool) (uint64, error) {
+	floor, err := Chain(store).Trim(ctx, floor, h.Number)
+	if err != nil || !sweep {
+		return floor, err
 	}
-	strays, err := head.Leftovers(ctx, store, t.Floor)
-	if len(strays) > 0 {
-		names := make([]string, len(strays))
-		for i, stray := range strays {
-			names[i] = stray.Name
-		}
-		err = store.Delete(ctx, names...)
+	strays, err := h.Leftovers(ctx, store, floor)
+	if len(strays) == 0 {
+		return floor, err
 	}
-	if err == nil {
-		t.Swept = head.Number
+	names := make([]string, len(strays))
+	for i, stray := range strays {
+		names[i] = stray.Name
 	}
-	return t, err
+	return floor, store.Delete(ctx, names...)
 }
 
 // Leftovers lists the records that nothing needs once the chain has been trimmed to floor.

@@ -100,9 +100,10 @@ func TestRecordsDoNotPileUpWithRestartsOrLateWrites(t *testing.T) {
 		for range 3 {
 			successor.commit("a=2")
 		}
-		synctest.Wait()
+		time.Sleep(time.Minute + time.Second) // so the stray lands after a sweep, and no commit follows
 		failed(t, former.begin(), checkpoint.CommitFailed)
-		time.Sleep(time.Minute + time.Second)
+		equal(t, "heads with the stray", len(names(t, s, checkpoint.HeadPrefix)), 3)
+		time.Sleep(time.Minute)
 		equal(t, "heads", len(names(t, s, checkpoint.HeadPrefix)), 2)
 		equal(t, "shelved manifests", len(names(t, s, "checkpoints/")), 1)
 	})
