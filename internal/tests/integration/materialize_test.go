@@ -268,6 +268,7 @@ func TestAnIdleStoreUploadsNothing(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		store := s.open()
 		store.commitBase("a=1")
+		synctest.Wait() // the first delete of a head creates a mark
 		before := store.Stats().Storage.Creates
 		time.Sleep(time.Hour)
 		ok(t, store.Materialize(t.Context()))
