@@ -55,6 +55,8 @@ type status struct {
 	// failures counts the failed tries since the last progress, and trouble is the latest.
 	failures int
 	trouble  error
+	// drains counts those whose output is committed, and tidiedAfter those that a try has followed.
+	drains, tidiedAfter int
 	// err is why the committer has ended.
 	err error
 }
@@ -168,8 +170,18 @@ func (c *Committer) Wait(ctx context.Context, cut cairn.CheckpointID) error {
 	_, err := c.await(ctx, func(s status) bool { return s.settled > cut })
 	if err == nil {
 		c.recordDrained(ctx, cut)
+		c.tidyOnceMore(ctx)
 	}
 	return err
+}
+
+// tidyOnceMore waits for one more try, since nobody may come by again for what has landed late.
+// The output does not depend on it.
+func (c *Committer) tidyOnceMore(ctx context.Context) {
+	var drain int
+	c.update(func(s *status) { s.drains++; drain = s.drains })
+	c.wake.Raise()
+	_, _ = c.await(ctx, func(s status) bool { return s.tidiedAfter >= drain })
 }
 
 func (c *Committer) recordDrained(ctx context.Context, cut cairn.CheckpointID) {
@@ -209,9 +221,10 @@ func (d *driver[R]) run(ctx context.Context) error {
 			d.machine.Completed(*completed)
 		}
 		started := time.Now()
+		before, _ := d.observe()
 		err := d.settle(ctx)
 		if err == nil {
-			err = d.tidy(ctx)
+			err = d.tidy(ctx, before.drains > before.tidiedAfter)
 		} else if fatal := d.judge(err, started); fatal != nil {
 			return cmp.Or(d.store.Err(), fatal)
 		} else {
@@ -220,7 +233,7 @@ func (d *driver[R]) run(ctx context.Context) error {
 		if halted := d.store.Err(); halted != nil {
 			return halted
 		}
-		d.publish(err, started)
+		d.publish(err, started, before.drains)
 		if err != nil {
 			retry = time.After(pauses.NextBackOff())
 		} else if pauses.Reset(); d.machine.Round < d.machine.Covered {
@@ -250,8 +263,8 @@ func (d *driver[R]) judge(err error, started time.Time) error {
 	return nil
 }
 
-// publish makes the result of a try visible.
-func (d *driver[R]) publish(err error, started time.Time) {
+// publish makes visible the result of a try, which began after so many drains.
+func (d *driver[R]) publish(err error, started time.Time, drains int) {
 	if err == nil || len(d.machine.Missing()) == 0 {
 		d.absentSince = time.Time{}
 	} else if d.absentSince.IsZero() {
@@ -261,7 +274,7 @@ func (d *driver[R]) publish(err error, started time.Time) {
 		d.config.Policy.Logger.Warn("the committer will try again", "error", err)
 	}
 	d.update(func(s *status) {
-		s.trouble, s.failures = err, s.failures+1
+		s.trouble, s.failures, s.tidiedAfter = err, s.failures+1, drains
 		if d.opened && d.machine.Settled() {
 			s.settled, s.last, s.failures = d.machine.Round, d.last, 0
 		}

@@ -93,7 +93,7 @@ type Config[R any] struct {
 	// Open is called before a committer's first commit, with its stream and epoch.
 	// A target can use it to fence former owners.
 	Open func(ctx context.Context, own Instant) error
-	// Tidy is called after each round of commits. Whatever was written under an
+	// Tidy is called after each round of commits, and after a drain. Whatever was written under an
 	// instant of the stream that is before horizon, and is not committed, is left
 	// over from a dead attempt. Its failure shows in Health, and holds nothing up.
 	Tidy func(ctx context.Context, horizon Instant) error

@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/internal/twophase"
+	"github.com/cairn-state/cairn/sink/internal/ending"
 )
 
 const (
@@ -202,9 +203,12 @@ func (d *driver[R]) commit(ctx context.Context, next twophase.Commit) error {
 	return nil
 }
 
-func (d *driver[R]) tidy(ctx context.Context) error {
+func (d *driver[R]) tidy(ctx context.Context, drained bool) error {
 	if d.config.Tidy == nil {
 		return nil
+	}
+	if drained {
+		ctx = ending.With(ctx)
 	}
 	if err := d.call(ctx, func(ctx context.Context) error { return d.config.Tidy(ctx, Instant(d.machine.Horizon())) }); err != nil {
 		return fmt.Errorf("tidy the target: %w", err)

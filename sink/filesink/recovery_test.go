@@ -156,11 +156,31 @@ func TestACommitListsOnlyItsOwnFolderAndLeavesNothingThere(t *testing.T) {
 		job.Save(cairn.SavepointOptions{})
 		job.FailOver(0)
 		job.Write(1, "live")
-		job.Commit()
+		job.Checkpoint()
+		synctest.Wait()
 		sinktest.Expect(t, out, "live")
 		if out.expectNoLeftovers(); listings.Load() == 0 {
 			t.Error("the hook saw no listing")
 		}
+	})
+}
+
+func TestADrainRemovesAFileThatLandedAfterItsInstantWasCleared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out := newOutput(t, storage.NewMemory())
+		job := sinktest.Start(t, sinktest.Options(), out, 2)
+		job.Write(0, "dead")
+		job.Save(cairn.SavepointOptions{})
+		late := out.names(staging)[0]
+		job.FailOver(0)
+		for range 10 {
+			job.Commit()
+		}
+		out.expectNoLeftovers()
+		must(t, out.Storage.Create(t.Context(), late, strings.NewReader("dead\n"), 5))
+		job.Commit()
+		sinktest.Expect(t, out)
+		out.expectNoLeftovers()
 	})
 }
 

@@ -123,7 +123,7 @@ func (t *target) tidy(ctx context.Context, horizon sink.Instant) error {
 	if err := t.timeline.Rollback(ctx, horizon); err != nil {
 		return err
 	}
-	added, everything := t.schedule.Next(horizon)
+	added, everything := t.schedule.Next(ctx, horizon)
 	if everything {
 		if err := t.clear(ctx, stagingPrefix+horizon.Stream+"/", horizon); err != nil {
 			return err

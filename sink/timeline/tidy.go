@@ -38,7 +38,7 @@ func (t *Timeline) tidy(ctx context.Context, horizon sink.Instant, do func(*tenu
 
 	own.mu.Lock()
 	defer own.mu.Unlock()
-	added, everything := own.schedule.Next(horizon)
+	added, everything := own.schedule.Next(ctx, horizon)
 	if everything {
 		if err := t.list(ctx, horizon.Stream, own.view); err != nil {
 			return err
@@ -69,7 +69,7 @@ func (t *Timeline) probe(ctx context.Context, instant sink.Instant, v view) erro
 // Rollback cancels the instants before horizon that have no outcome. horizon is
 // what [sink.Config.Tidy] was given. A completion may win the race for one, so ask
 // Get before removing any file. An instant that a dead writer begins after it
-// has been passed is cancelled by a later call, within about ten minutes.
+// has been passed is cancelled by a later call, within about ten minutes or at a drain.
 func (t *Timeline) Rollback(ctx context.Context, horizon sink.Instant) error {
 	return t.tidy(ctx, horizon, func(own *tenure) error {
 		floor := own.floor()

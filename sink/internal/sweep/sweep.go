@@ -2,14 +2,16 @@
 //
 // On a bucket that keeps versions, a listing takes longer with every name that was
 // ever deleted under its prefix. So a committer looks only at the instants that its
-// last round has added, which it can name, and seldom lists its whole stream.
+// last round has added, which it can name, and lists its whole stream seldom, and at the end.
 package sweep
 
 import (
+	"context"
 	"math/bits"
 	"time"
 
 	"github.com/cairn-state/cairn/sink"
+	"github.com/cairn-state/cairn/sink/internal/ending"
 )
 
 const (
@@ -29,8 +31,9 @@ type Schedule struct {
 }
 
 // Next returns the instants between the last horizon and this one, unless everything must be listed.
-func (s *Schedule) Next(horizon sink.Instant) (added []sink.Instant, everything bool) {
-	if s.rounds == 0 || horizon.Stream != s.horizon.Stream || horizon.Epoch != s.horizon.Epoch {
+// ctx is what Tidy was given.
+func (s *Schedule) Next(ctx context.Context, horizon sink.Instant) (added []sink.Instant, everything bool) {
+	if ending.Near(ctx) || s.rounds == 0 || horizon.Stream != s.horizon.Stream || horizon.Epoch != s.horizon.Epoch {
 		return nil, true
 	}
 	if horizon.Number <= s.horizon.Number {
