@@ -291,6 +291,7 @@ func TestAFollowerServesThroughAnOutageAndShowsItsLag(t *testing.T) {
 		store := s.open()
 		first := store.commit("a=1")
 		f := s.follow()
+		synctest.Wait() // so that its next look finds both
 		_, release := f.holdReads(isData)
 		store.commit("a=2")
 		second := store.commit("a=3")
