@@ -46,6 +46,8 @@ type delegate struct {
 	unflushedDeletes atomic.Uint64
 	scanSteps        atomic.Uint64
 	tidyBytes        atomic.Pointer[int64]
+	// liveBytes is the least size of the tables since a sample last found them live.
+	liveBytes atomic.Uint64
 
 	// Only the goroutine that calls Apply and Snapshot uses these.
 	unflushed bool

@@ -105,7 +105,7 @@ func TestAViewAndTheDirectoryEachFindTheirOwnValue(t *testing.T) {
 	defer reader.Close()
 	s.Write(dt.Deletes(all, 0, 10)...)
 	s.Write(dt.Puts(all, 10, 50, 1500, 1)...)
-	inner(s).reclaim() // One table now has both values of a key.
+	must(t, inner(s).compactAll(t.Context())) // One table now has both values of a key.
 	checkWithoutPebble(t, s, 50)
 	for _, change := range old {
 		if got, _, err := reader.Get(change.Key); err != nil || !slices.Equal(got, change.Value) {

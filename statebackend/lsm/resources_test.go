@@ -40,6 +40,17 @@ func TestASmallStateIsNotStoredSeveralTimesOver(t *testing.T) {
 	s.Check()
 }
 
+func TestAStateThatOnlyGrowsIsNotRewrittenForSpace(t *testing.T) {
+	s := dt.Open(t, provider{}, config{})
+	d := inner(s)
+	s.Write(dt.Puts(all, 0, 300, 100, 0)...)
+	s.Write(dt.Puts(all, 300, 600, 100, 0)...)
+	eventually(t, "it has been looked at", func() bool { return d.db.Metrics().Compact.Count > 0 || d.liveBytes.Load() > 0 })
+	if count := d.db.Metrics().Compact.Count; count > 0 {
+		t.Errorf("%d compactions ran", count)
+	}
+}
+
 func TestARestoreCompactsOnlyWhenItMust(t *testing.T) {
 	s := dt.Open(t, provider{}, config{})
 	replay := func(batches int) {

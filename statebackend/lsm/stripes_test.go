@@ -40,7 +40,7 @@ func openStriped(t *testing.T) *dt.Store {
 	s.Write(dt.Puts(all, 0, 2000, 100, 0)...)
 	eventually(t, "the keys are counted", func() bool { return inner(s).stripes.count() == maxStripes })
 	s.Write(dt.Puts(all, 0, 100, 100, 1)...)
-	inner(s).reclaim()
+	must(t, inner(s).compactAll(t.Context()))
 	return s
 }
 

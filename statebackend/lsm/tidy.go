@@ -31,7 +31,7 @@ func (d *delegate) Tidy(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		worthwhile := c.garbage >= max(minGarbage, c.bytes/garbageShare)
+		worthwhile := c.hasGarbage()
 		// Only keys above the lowest level can hide others.
 		if !worthwhile && c.bytes >= minGarbage && (c.upperKeys*deadShare >= c.bottomKeys || (c.bytes-c.bottomBytes)*deadShare >= c.bottomBytes) {
 			if worthwhile, err = d.sampleIsDead(ctx); err != nil {
@@ -40,8 +40,7 @@ func (d *delegate) Tidy(ctx context.Context) error {
 		}
 		if worthwhile {
 			d.scheduler.start()
-			span := spanOf(d.groups)
-			if err := d.db.Compact(ctx, span.Start, span.End, true); err != nil {
+			if err := d.compactAll(ctx); err != nil {
 				return err
 			}
 		}

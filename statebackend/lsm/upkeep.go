@@ -1,6 +1,7 @@
 package lsm
 
 import (
+	"context"
 	"time"
 
 	"go.uber.org/atomic"
@@ -83,13 +84,14 @@ func (d *delegate) upkeep() {
 		}
 		count(c)
 		d.tidyBytes.Store(c.tidyBytes())
+		d.liveBytes.Store(min(d.liveBytes.Load(), c.bytes))
 		d.directory.refresh()
 		d.pool.growCache()
 		d.readers.invalidate()
-		if d.wasteful(c) && !reclaiming.Load() && d.written.Swap(false) {
+		if (c.hasGarbage() || d.mayBeOverwritten(c)) && !reclaiming.Load() && d.written.Swap(false) {
 			reclaiming.Store(true)
 			d.busy.Go(func() {
-				d.reclaim()
+				_ = d.life.check(d.reclaim(c))
 				reclaiming.Store(false)
 				d.changed.Raise()
 			})
@@ -108,17 +110,29 @@ func (d *delegate) upkeep() {
 	}
 }
 
-// wasteful reports whether compacting everything is likely to pay. Pebble's levels
-// bound the overwritten values in a large state. One that is hardly larger than
-// level 0 would be stored several times over, so it is compacted whenever it has grown by half.
-func (d *delegate) wasteful(c census) bool {
-	small := c.bytes <= 2*uint64(d.options.LBaseMaxBytes)
-	return c.garbage >= max(minGarbage, c.bytes/garbageShare) || small && c.bytes >= max(minGarbage, c.bottomBytes*3/2)
+// hasGarbage reports whether deleted keys take up enough to pay for compacting everything.
+func (c census) hasGarbage() bool { return c.garbage >= max(minGarbage, c.bytes/garbageShare) }
+
+// mayBeOverwritten reports whether a small state has grown by half, and by a quarter since it was
+// sampled. Pebble's levels bound the overwritten values in a large one, but one that is hardly
+// larger than level 0 would be stored several times over.
+func (d *delegate) mayBeOverwritten(c census) bool {
+	return c.bytes <= 2*uint64(d.options.LBaseMaxBytes) && c.bytes >= max(minGarbage, c.bottomBytes*3/2, d.liveBytes.Load()*5/4)
 }
 
-// reclaim compacts everything. Pebble alone leaves a few tombstones above much
-// data where they are until more is written.
-func (d *delegate) reclaim() {
+// reclaim compacts everything, unless the tables have only grown by new keys. Pebble
+// alone leaves a few tombstones above much data where they are until more is written.
+func (d *delegate) reclaim(c census) error {
+	if !c.hasGarbage() {
+		if dead, err := d.sampleIsDead(d.life.ctx); !dead || err != nil {
+			d.liveBytes.Store(c.bytes)
+			return err
+		}
+	}
+	return d.compactAll(d.life.ctx)
+}
+
+func (d *delegate) compactAll(ctx context.Context) error {
 	span := spanOf(d.groups)
-	_ = d.life.check(d.db.Compact(d.life.ctx, span.Start, span.End, true))
+	return d.db.Compact(ctx, span.Start, span.End, true)
 }
