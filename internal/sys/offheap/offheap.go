@@ -16,7 +16,7 @@ const (
 	minMapped = 64 << 10
 	hugePage  = 2 << 20
 	// maxWarm limits the free memory that a pool keeps resident, to save page faults.
-	maxWarm = 4 << 20
+	maxWarm = 6 << 20
 )
 
 var (
@@ -35,17 +35,19 @@ type Pool struct {
 	open [bits.UintSize][]*region
 	// regions finds the region of a buffer, by its first byte.
 	regions map[*byte]*region
-	// warmBytes adds up the regions that are resident, and not in use.
+	// warm lists the regions that are resident and not in use, oldest first, and warmBytes adds them up.
+	warm      []*region
 	warmBytes int
 }
 
 // region is a mapping that is divided into buffers of one size. It goes back to
 // the system only as a whole, since a huge page with a hole in it is huge no more.
 type region struct {
-	data []byte
-	free [][]byte
-	used int
-	warm bool
+	class int
+	data  []byte
+	free  [][]byte
+	used  int
+	warm  bool
 }
 
 // rank orders regions by how much it pays to fill them, so that the others empty.
@@ -76,11 +78,11 @@ func (p *Pool) take(class int) []byte {
 	}
 	r := slices.MaxFunc(p.open[class], func(a, b *region) int { return a.rank() - b.rank() })
 	if r.used++; r.warm {
-		r.warm, p.warmBytes = false, p.warmBytes-len(r.data)
+		p.unwarm(r)
 	}
 	buffer := r.free[len(r.free)-1]
 	if r.free = r.free[:len(r.free)-1]; len(r.free) == 0 {
-		p.open[class] = slices.DeleteFunc(p.open[class], func(other *region) bool { return other == r })
+		p.open[class] = without(p.open[class], r)
 	}
 	return buffer
 }
@@ -90,7 +92,7 @@ func (p *Pool) addRegion(class int) bool {
 	if p.huge {
 		regionSize = max(size, hugePage)
 	}
-	r := &region{data: mapPages(regionSize, p.huge)}
+	r := &region{data: mapPages(regionSize, p.huge), class: class}
 	if r.data == nil {
 		return false
 	}
@@ -111,22 +113,41 @@ func (p *Pool) Free(buffer []byte) {
 	if size < minMapped || !canMap || size&1 == 1 {
 		return
 	}
-	buffer, class := buffer[:size], bits.Len(uint(size-1))
+	buffer = buffer[:size]
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	r := p.regions[&buffer[0]]
-	wasOpen := len(r.free) > 0
-	r.free, r.used = append(r.free, buffer), r.used-1
-	if r.warm = r.used == 0 && p.warmBytes+len(r.data) <= maxWarm; r.warm {
-		p.warmBytes += len(r.data)
-	} else if r.used == 0 {
-		// Nobody can take the region while it is not listed.
-		p.open[class], wasOpen = slices.DeleteFunc(p.open[class], func(other *region) bool { return other == r }), false
-		p.mu.Unlock()
-		dropPages(r.data)
-		p.mu.Lock()
+	if len(r.free) == 0 {
+		p.open[r.class] = append(p.open[r.class], r)
 	}
-	if !wasOpen {
-		p.open[class] = append(p.open[class], r)
+	switch r.free, r.used = append(r.free, buffer), r.used-1; {
+	case r.used > 0:
+	case len(r.data) > maxWarm:
+		p.release(r)
+	default:
+		// What was freed last is the most likely to be wanted again.
+		r.warm, p.warm, p.warmBytes = true, append(p.warm, r), p.warmBytes+len(r.data)
+		for p.warmBytes > maxWarm {
+			oldest := p.warm[0]
+			p.unwarm(oldest)
+			p.release(oldest)
+		}
 	}
+}
+
+func (p *Pool) unwarm(r *region) {
+	r.warm, p.warm, p.warmBytes = false, without(p.warm, r), p.warmBytes-len(r.data)
+}
+
+// release gives an unused region's pages back. It lets go of the lock meanwhile, when nobody can take the region.
+func (p *Pool) release(r *region) {
+	p.open[r.class] = without(p.open[r.class], r)
+	p.mu.Unlock()
+	dropPages(r.data)
+	p.mu.Lock()
+	p.open[r.class] = append(p.open[r.class], r)
+}
+
+func without(regions []*region, r *region) []*region {
+	return slices.DeleteFunc(regions, func(other *region) bool { return other == r })
 }

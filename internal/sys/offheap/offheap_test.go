@@ -39,3 +39,13 @@ func TestRegionsAreFilledAndFreedWhole(t *testing.T) {
 		t.Errorf("%d buffers were mapped, and %d bytes stay warm", len(pool.regions), pool.warmBytes)
 	}
 }
+
+func TestWhatWasFreedLastStaysWarm(t *testing.T) {
+	pool := &Pool{}
+	pool.Free(pool.Alloc(hugePage))
+	pool.Free(pool.Alloc(hugePage / 2))
+	pool.Free(pool.Alloc(2 * hugePage))
+	if canMap && pool.warmBytes != 2*hugePage+hugePage/2 {
+		t.Errorf("%d bytes stay warm", pool.warmBytes)
+	}
+}
