@@ -53,6 +53,8 @@ type chunk struct {
 	data []byte
 	// newest is at least the stamp of any entry.
 	newest segment.Stamp
+	// While the shard has applied just dirtyAt, all entries are cold and dirty, so a sweep would find nothing.
+	dirtyAt segment.Stamp
 	// A batch reads the first frozenSize bytes, until the shard has applied frozenUntil.
 	frozenUntil segment.Stamp
 	frozenSize  int32
@@ -96,13 +98,14 @@ func (a *arena) at(addr address) entry { return a.chunkOf(addr).data[addr.offset
 
 // alloc adds an entry that nothing refers to yet.
 func (t *Table) alloc(s *shard, key []byte, size int) spot {
-	a, number := &t.arena, s.head
+	a, head := &t.arena, &s.heads[bytekey.StateOf(key).Shape()]
+	number := *head
 	if number == 0 || len(a.chunks.values[number].data)+size > int(a.chunks.values[number].size) {
 		// Small chunks keep a small table small. A huge one must spare the numbers.
 		usual := powerOfTwo(max(a.size/64, 8*size), minChunk, a.maxChunk)
 		if 4*size <= usual || size <= usual && len(a.queue) > 1<<offsetBits {
 			number = a.addChunk(chunk{size: int32(usual), shard: uint8(s.number)})
-			s.head = number
+			*head = number
 		} else {
 			number = a.addChunk(chunk{size: int32(size), shard: uint8(s.number), alone: true})
 		}
@@ -113,6 +116,7 @@ func (t *Table) alloc(s *shard, key []byte, size int) spot {
 	c.states |= stateBit(key)
 	e := entry(c.data[offset:])
 	e.init(key, size)
+	entry(c.data[offset+size : cap(c.data)]).fetch(min(size, maxFetch)) // for the next
 	return spot{entry: e, addr: addressOf(number, offset)}
 }
 
@@ -128,6 +132,12 @@ func (a *arena) discard(addr address, size int) {
 	if c.garbage += int32(size); !c.seats {
 		a.garbage += size
 	}
+}
+
+// isWorthEmptying reports whether a fifth of a chunk is garbage, and no less of it than of the average one.
+func (a *arena) isWorthEmptying(c *chunk) bool {
+	garbage, size := int64(c.garbage), int64(len(c.data))
+	return 5*garbage >= size && garbage*int64(a.size) >= int64(a.garbage)*size
 }
 
 // dropChunk frees a chunk that has left the queue, and in which every entry is dead.
@@ -156,11 +166,14 @@ func (t *Table) isFrozen(s *shard, addr address) bool {
 // eachEntry visits the entries that a chunk has at the start, but for the dead.
 func (a *arena) eachEntry(number int, visit func(spot)) {
 	data := a.chunks.values[number].data
+	if int(a.chunks.values[number].garbage) == len(data) {
+		return
+	}
 	for offset := 0; offset < len(data); {
-		e := entry(data[offset:])
-		if !e.has(dead) {
-			visit(spot{entry: e, addr: addressOf(number, offset)})
-		}
+		e, addr := entry(data[offset:]), addressOf(number, offset)
 		offset += e.size()
+		if entry(data[offset:]).fetch(pointFetch); !e.has(dead) {
+			visit(spot{entry: e, addr: addr})
+		}
 	}
 }

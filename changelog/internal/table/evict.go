@@ -1,10 +1,12 @@
 package table
 
+import "slices"
+
 // Trim works towards a size of at most limit, and clears out garbage. It looks at
 // about effort bytes, and reports whether that was too few. Dirty cells stay, whatever the limit.
 //
 // It takes the chunks in turn, as the hand of a clock. While memory is short it evicts
-// what has not been read since the last turn. A chunk that is a fifth garbage is
+// what has not been read since the last turn. A chunk with much garbage is
 // emptied and freed; the entries of any other stay where they are.
 func (t *Table) Trim(limit, effort int) (unfinished bool) {
 	a := &t.arena
@@ -43,7 +45,8 @@ func (t *Table) prune(number int) (looked int) {
 		if w := at.word(); w.is(absent) {
 			t.evict(s, at)
 		} else if w.is(paged) && at.has(complete) && (at.length() == 0 || at.has(absences)) {
-			r, i := t.rowOf(s, at.entry)
+			var r row
+			i := r.around(t, s, at.entry)
 			if p := r.page(i); p.hasCleanAbsence(s.applied) {
 				t.members = p.appendTo(t.members[:0], 0, p.length())
 				rest := stretch{lower: r.bound(i), complete: true, members: t.members}
@@ -65,23 +68,34 @@ func (t *Table) trimChunk(number, limit int) (looked int, freed bool) {
 		return 0, false
 	}
 	// Far over the limit, entries are being read faster than the clock can cool them.
-	if urgent := t.Size() > limit+limit/16; t.Size() > limit && t.Live() > limit/5*4 {
-		a.eachEntry(number, func(at spot) {
-			if !at.cool() || urgent {
-				t.evict(s, at)
-			}
-		})
+	if urgent := t.Size() > limit+limit/16; t.Size() > limit && t.Live() > limit/5*4 && (c.dirtyAt != s.applied || urgent) {
+		t.sweep(s, number, urgent)
 		c, looked = a.chunks.values[number], min(len(c.data), maxChunk)
 	}
-	if oversized := int(c.size) > a.maxChunk && !c.alone; 5*int(c.garbage) < len(c.data) && !oversized {
+	if oversized := int(c.size) > a.maxChunk && !c.alone; !a.isWorthEmptying(&c) && !oversized {
 		return looked, false
 	}
-	if s.head == number {
-		s.head = 0
+	if i := slices.Index(s.heads[:], number); i >= 0 {
+		s.heads[i] = 0
 	}
 	a.eachEntry(number, func(at spot) { t.relocate(s, at) })
 	a.dropChunk(number)
 	return looked + len(c.data) - int(c.garbage), true
+}
+
+// sweep cools the entries of a chunk, and evicts those that are cold.
+func (t *Table) sweep(s *shard, number int, urgent bool) {
+	again := slices.Contains(s.heads[:], number)
+	t.arena.eachEntry(number, func(at spot) {
+		if at.cool() && !urgent {
+			again = true
+		} else if t.evict(s, at); !at.has(dead) && at.word().stamp() < s.applied {
+			again = true
+		}
+	})
+	if !again {
+		t.arena.chunks.values[number].dirtyAt = s.applied
+	}
 }
 
 // evict drops the clean cells of an entry.
@@ -108,8 +122,8 @@ func (t *Table) evictMembers(s *shard, p page) {
 	kept, applied := t.members[:0], s.applied
 	// whole stays set if the delegate has none of what goes.
 	whole := p.has(complete)
-	t.fetchMembers(p)
-	for i := range p.length() {
+	// Of a clean page nothing is kept, so its members matter only for whole.
+	for i := 0; i < p.length() && (whole || p.word().stamp() >= applied); i++ {
 		if name, value, w := p.read(i); w.stamp() >= applied {
 			kept = append(kept, member{name, cell{value, w}})
 		} else if w.present() {
@@ -120,7 +134,8 @@ func (t *Table) evictMembers(s *shard, p page) {
 		clear(kept)
 		return
 	}
-	switch r, i := t.rowOf(s, p.entry); {
+	var r row
+	switch i := r.around(t, s, p.entry); {
 	case len(kept) > 0:
 		r.rewrite(i, stretch{lower: r.bound(i), complete: whole, members: kept})
 	case r.fences == nil && whole:
@@ -137,9 +152,10 @@ func (t *Table) relocate(s *shard, at spot) {
 	w := at.word()
 	switch {
 	case w.is(paged):
-		r, i := t.rowOf(s, at.entry)
+		var r row
+		i := r.around(t, s, at.entry)
 		p := r.page(i)
-		if r.move(i, min(p.room(), r.roomFor(p.used()))); p.length() == 0 {
+		if r.move(i, min(p.room(), r.roomFor(p.used(), p.length()))); p.length() == 0 {
 			r.tidy(i)
 		}
 	case !w.is(grave):

@@ -85,9 +85,9 @@ func (at spot) slot() uint64 { return uint64(at.hash)<<32 | uint64(at.addr) }
 func hashOf(key []byte) uint32 { return uint32(xxh3.Hash(key) >> 32) }
 
 // find looks up the first page of a row, or a point.
-func (t *Table) find(s *shard, key []byte) spot { return t.probe(s, key, hashOf(key), pageLines) }
+func (t *Table) find(s *shard, key []byte) spot { return t.probe(s, key, hashOf(key), pageFetch) }
 
-func (t *Table) probe(s *shard, key []byte, hash uint32, lines int) spot {
+func (t *Table) probe(s *shard, key []byte, hash uint32, fetch int) spot {
 	ix := &s.index
 	for i := ix.home(uint64(hash) << 32); ; i = (i + 1) & ix.mask {
 		slot := ix.get(i)
@@ -98,7 +98,7 @@ func (t *Table) probe(s *shard, key []byte, hash uint32, lines int) spot {
 			continue
 		}
 		e := t.arena.at(address(slot))
-		if t.fetch(e[:min(len(e), lines*cacheLine)]); bytes.Equal(e.key(), key) {
+		if e.fetch(fetch); bytes.Equal(e.key(), key) {
 			return spot{e, address(slot), hash}
 		}
 	}

@@ -7,46 +7,53 @@ import (
 )
 
 func (t *Table) writeMember(s *shard, w *queuedWrite) {
-	m := member{w.key[w.rowSize:], cell{value: w.value}}
-	r := t.openRow(s, w.key[:w.rowSize], w.hash, m.size())
-	i := r.locate(m.name)
+	var m member
+	m.name, m.value = w.key[w.rowSize:], w.value
+	var r row
+	r.at(t, s, t.openRow(s, w.key[:w.rowSize], w.hash, m.size()))
+	i := r.locateNear(w.page, m.name)
 	p := r.page(i)
 	j, found := p.search(m.name)
-	m.cell = p.cellAt(j, found)
-	next, changed := t.record(s, m.cell, w.key, w.value, w.deleted)
+	old := p.cellAt(j, found)
+	next, changed := t.record(s, old, w.key, w.value, w.deleted)
 	if !changed {
 		if p.length() == 0 {
 			r.tidy(i)
 		}
 		return
 	}
+	m.value, m.word = old.value, old.word
 	s.count(&m, -1)
-	m.cell = next
+	m.value, m.word = next.value, next.word
 	s.count(&m, +1)
-	r.store(i, j, found, m)
+	r.store(i, j, found, &m)
 }
 
 // ClearPage deletes the members of the page in which Scan has just found one. It returns
 // how many there were, and the name at which the row goes on, or nil at its end.
 func (t *Table) ClearPage(key, name []byte) (deleted int, rest []byte) {
 	s := t.shardOf(key)
-	r := t.rowAt(s, t.find(s, key))
+	var r row
+	r.at(t, s, t.find(s, key))
 	i := r.locate(name)
 	p := r.page(i)
-	t.members, t.key = p.appendTo(t.members[:0], 0, p.length()), append(t.key[:0], key...)
 	kept := t.members[:0]
-	for _, m := range t.members {
-		if m.present() {
+	t.key = append(t.key[:0], key...)
+	for j := range p.length() {
+		var m member
+		if m.name, m.value, m.word = p.read(j); m.present() {
 			deleted++
 			s.count(&m, -1)
 			t.key = append(t.key[:len(key)], m.name...)
-			m.cell, _ = t.record(s, m.cell, t.key, nil, true)
+			next, _ := t.record(s, cell{m.value, m.word}, t.key, nil, true)
+			m.value, m.word = next.value, next.word
 			s.count(&m, +1)
 		}
 		if m.stamp() >= s.applied {
 			kept = append(kept, m)
 		}
 	}
+	t.members = kept
 	rest = r.bound(i + 1)
 	r.rewrite(i, stretch{lower: r.bound(i), complete: true, members: kept})
 	return deleted, rest
@@ -59,11 +66,17 @@ func (s *shard) count(m *member, sign int) {
 	}
 }
 
-// roomFor leaves a page that has so much in it room to grow.
-func (r *row) roomFor(used int) int { return max(used, min(used+used/4, r.pageSize())) }
+// spareMembers is how many more members a short page gets room for, or it would move at every write.
+const spareMembers = 4
+
+// roomFor leaves a page that has so much in so many members room to grow, but no more than to double.
+func (r *row) roomFor(used, members int) int {
+	spare := max(used/4, min(used, spareMembers*used/max(1, members)))
+	return max(used, min(used+spare, r.pageSize()))
+}
 
 // store puts a member at index j of page i, or removes the one there for an unknown cell.
-func (r *row) store(i, j int, replaces bool, m member) {
+func (r *row) store(i, j int, replaces bool, m *member) {
 	p, end, size := r.page(i), j, m.size()
 	if replaces {
 		end++
@@ -71,7 +84,7 @@ func (r *row) store(i, j int, replaces bool, m member) {
 	// The scans of a long row must not slow down as it is emptied, so it keeps no absences.
 	buried := m.is(absent) && p.has(complete) && r.fences != nil
 	if buried {
-		r.bury(&m)
+		r.bury(m)
 	}
 	if buried || m.is(unknown) {
 		size = 0
@@ -79,11 +92,11 @@ func (r *row) store(i, j int, replaces bool, m member) {
 	need := p.used() + size - (p.edge(end) - p.edge(j) + edgeSize*(end-j))
 	outgrown := need > p.room()
 	if outgrown && (need > r.pageSize() && p.length() > end-j || p.has(complete) && p.hasCleanAbsence(r.s.applied)) {
-		r.repack(i, j, end, m)
+		r.repack(i, j, end, *m)
 		return
 	}
 	if outgrown || r.t.isFrozen(r.s, r.spot(i).addr) {
-		p = r.move(i, max(p.used(), r.roomFor(need)))
+		p = r.move(i, max(p.used(), r.roomFor(need, p.length()+1)))
 	}
 	if gap := p.splice(j, end, size); size > 0 {
 		m.put(gap)
@@ -92,8 +105,8 @@ func (r *row) store(i, j int, replaces bool, m member) {
 	r.touch(i, m.word, buried)
 	if p.length() == 0 {
 		r.tidy(i)
-	} else if p.room() > need+need/2+minPage && r.fences == nil {
-		r.move(i, r.roomFor(need))
+	} else if p.room() > 2*need+minPage && r.fences == nil {
+		r.move(i, r.roomFor(need, p.length()))
 	}
 }
 

@@ -102,7 +102,8 @@ func (t *Table) visitKnown(o *Overlay, key []byte, span statebackend.Span, visit
 		t.Steps++
 		return len(span.Lower) > 0 || !at.word().present() || visit(key, at.value())
 	}
-	r := t.rowAt(s, at)
+	var r row
+	r.at(t, s, at)
 	whole := func(name, value []byte) bool {
 		o.key = append(append(o.key[:0], key...), name...)
 		return visit(o.key, value)

@@ -2,6 +2,7 @@ package table
 
 import (
 	"bytes"
+	"math"
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
@@ -36,16 +37,25 @@ type row struct {
 	fences []fence
 }
 
-func (t *Table) rowAt(s *shard, first spot) row {
-	r := row{t: t, s: s, first: first}
+// at sets the view on a row. It works in place, since a row is too large for
+// registers, and a copy would wait for the stores that have just made it.
+func (r *row) at(t *Table, s *shard, first spot) {
+	r.t, r.s, r.first, r.fences = t, s, first, nil
 	if number := pageOf(first.entry).directory(); number != 0 {
 		r.fences = t.directories.values[number]
 	}
-	return r
 }
 
-// openRow adds the row if need be, with so much room.
-func (t *Table) openRow(s *shard, key []byte, hash uint32, room int) row {
+// around sets the view on the row of a page, and returns the page's place in it.
+func (r *row) around(t *Table, s *shard, page entry) int {
+	key := page.key()
+	rowSize, _ := bytekey.RowSize(key)
+	r.at(t, s, t.find(s, key[:rowSize]))
+	return r.locate(key[rowSize:])
+}
+
+// openRow returns the first page of a row, which it adds if need be, with so much room.
+func (t *Table) openRow(s *shard, key []byte, hash uint32, room int) spot {
 	at := t.probe(s, key, hash, 0)
 	if at.entry == nil {
 		at = t.replace(s, at, t.newPage(s, key, room))
@@ -53,15 +63,7 @@ func (t *Table) openRow(s *shard, key []byte, hash uint32, room int) row {
 			at.tag(complete)
 		}
 	}
-	return t.rowAt(s, at)
-}
-
-// rowOf returns the row of a page, and the page's place in it.
-func (t *Table) rowOf(s *shard, page entry) (r row, i int) {
-	key := page.key()
-	rowSize, _ := bytekey.RowSize(key)
-	r = t.rowAt(s, t.find(s, key[:rowSize]))
-	return r, r.locate(key[rowSize:])
+	return at
 }
 
 func (t *Table) newPage(s *shard, key []byte, room int) spot {
@@ -91,14 +93,19 @@ func (r *row) bound(i int) []byte {
 	return e[r.first.keyEnd():e.keyEnd()]
 }
 
-// locate returns the page whose range has name.
-func (r *row) locate(name []byte) int {
+// lastPage stands for that of any row.
+const lastPage = math.MaxInt
+
+// locate returns the page whose range has name. As in a page, it tries the ends first.
+func (r *row) locate(name []byte) int { return r.locateNear(lastPage, name) }
+
+// locateNear is locate, and quick if the guess is right.
+func (r *row) locateNear(guess int, name []byte) int {
 	if r.fences == nil {
 		return 0
 	}
 	p, low, high := prefixOf(name), 0, len(r.fences)-1
-	// As in a page, the ends come first.
-	for try, probes := high, 0; low < high; probes++ {
+	for try, probes := min(guess, high), 0; low < high; probes++ {
 		f := &r.fences[try]
 		if f.high > p.high || f.high == p.high && (f.low > p.low || f.low == p.low && bytes.Compare(r.bound(try), name) > 0) {
 			high = try - 1
@@ -106,7 +113,7 @@ func (r *row) locate(name []byte) int {
 			low = try
 		}
 		if try = (low + high + 1) / 2; probes == 0 {
-			try = min(2, high)
+			try = min(max(low+1, 2), high) // the first page of a queue is often empty
 		}
 	}
 	return low

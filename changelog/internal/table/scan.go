@@ -17,7 +17,8 @@ func (t *Table) Scan(key []byte, span statebackend.Span, visit statebackend.Visi
 	if t.scanned = at.hash; at.entry == nil {
 		return gapAt(span, nil, nil), !s.filter.mayHold(at.hash)
 	}
-	r := t.rowAt(s, at)
+	var r row
+	r.at(t, s, at)
 	for i, step := r.start(span); r.overlaps(i, span); i += step {
 		p := r.page(i)
 		if !p.has(complete) {
@@ -69,7 +70,7 @@ func (r *row) overlaps(i int, span statebackend.Span) bool {
 // scanPage visits the present members within span, and reports whether the visitor wants more.
 func (t *Table) scanPage(p page, span statebackend.Span, visit statebackend.Visitor) bool {
 	first, end := 0, p.length()
-	t.fetchMembers(p)
+	p.fetchMembers()
 	if len(span.Lower) > 0 {
 		first, _ = p.search(span.Lower)
 	}
@@ -139,7 +140,8 @@ func (t *Table) Cover(key []byte, span statebackend.Span, loaded *Loaded) {
 		slices.Reverse(loaded.members)
 	}
 	s := t.shardOf(key)
-	r := t.openRow(s, key, hashOf(key), 0)
+	var r row
+	r.at(t, s, t.openRow(s, key, hashOf(key), 0))
 	if r.fences == nil && span.Upper == nil && len(loaded.members) == 0 {
 		s.filter.futile++
 	}

@@ -1,10 +1,13 @@
 package table
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/cairn-state/cairn/internal/sys/prefetch"
+)
 
 const (
-	// seatSize is a cache line.
-	seatSize      = cacheLine
+	seatSize      = prefetch.Line
 	pairSize      = 2 * seatSize
 	pairsPerChunk = maxChunk / pairSize
 )
@@ -60,7 +63,7 @@ func (t *Table) findPoint(s *shard, key []byte, hash uint32) spot {
 			free = second
 		}
 	}
-	at := t.probe(s, key, hash, pointLines)
+	at := t.probe(s, key, hash, pointFetch)
 	if at.entry == nil || at.size() > seatSize {
 		return at
 	}

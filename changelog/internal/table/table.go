@@ -50,8 +50,6 @@ type Table struct {
 	last spot
 	// scanned is the hash of the row of the last Scan. That is in the processor's cache, so its writes need not queue.
 	scanned uint32
-	// fetched is never read: it keeps the compiler from dropping loads that warm the cache.
-	fetched byte
 	// members and key are working space.
 	members []member
 	key     []byte
@@ -66,8 +64,9 @@ type shard struct {
 	filter filter
 	seats  seating
 	number int
-	// head is the chunk that is being filled, or 0.
-	head int
+	// heads has the chunk that is being filled, or 0, for each shape of key. Entries of one
+	// shape tend to go together, and the few pages of timers stay in the processor's cache.
+	heads [statebackend.Queue + 1]int
 	// The cells below frozen have been put in a batch, and the delegate has those below applied.
 	frozen, applied segment.Stamp
 	// dirty is the memory of the cells from frozen on, and of what they keep from eviction.
@@ -162,7 +161,9 @@ func (t *Table) lookup(key []byte, rowSize int) (spot, cell) {
 	if at.entry == nil || isPoint(key) {
 		return at, pointCell(s, at)
 	}
-	r, name := t.rowAt(s, at), key[rowSize:]
+	var r row
+	r.at(t, s, at)
+	name := key[rowSize:]
 	i := r.locate(name)
 	p := r.page(i)
 	return r.spot(i), p.cellAt(p.search(name))
@@ -193,10 +194,12 @@ func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
 		}
 		return
 	}
-	r, name := t.openRow(s, key[:rowSize], hashOf(key[:rowSize]), 0), key[rowSize:]
+	var r row
+	r.at(t, s, t.openRow(s, key[:rowSize], hashOf(key[:rowSize]), 0))
+	name := key[rowSize:]
 	i := r.locate(name)
 	j, _ := r.page(i).search(name)
-	r.store(i, j, false, member{name, c})
+	r.store(i, j, false, &member{name, c})
 }
 
 func (t *Table) writePoint(s *shard, at spot, key, value []byte, deleted bool) {

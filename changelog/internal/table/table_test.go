@@ -489,7 +489,8 @@ func (m *model) audit() {
 				}
 				return
 			}
-			r, i := m.rowOf(s, at.entry)
+			var r row
+			i := r.around(m.Table, s, at.entry)
 			if r.spot(i).addr != at.addr {
 				m.t.Fatalf("its row has lost page %x", at.key())
 			} else if r.fences != nil {

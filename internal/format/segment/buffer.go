@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/cairn-state/cairn/internal/sys/offheap"
+	"github.com/cairn-state/cairn/internal/sys/prefetch"
 )
 
 // Stamp is the place of a record among all that a Buffer has ever held.
@@ -59,11 +60,9 @@ type Buffer struct {
 	lastSize int
 	rewrites int
 	drops    int
-	// Small overwrites wait here, so that their cache misses can be taken together.
+	// Small overwrites wait here, while their memory is fetched.
 	delayed  [32]overwrite
 	nDelayed int
-	// fetched is never read: it keeps the compiler from dropping loads that warm the cache.
-	fetched byte
 }
 
 type overwrite struct {
@@ -126,6 +125,7 @@ func (b *Buffer) rewrite(at int, data []byte) {
 		copy(b.data[at:], data)
 		return
 	}
+	prefetch.Bytes(b.data[at:][:len(data)])
 	next.at, next.size = uint32(at), uint32(copy(next.value[:], data))
 	if b.nDelayed++; b.nDelayed == len(b.delayed) {
 		b.catchUp()
@@ -133,16 +133,11 @@ func (b *Buffer) rewrite(at int, data []byte) {
 }
 
 func (b *Buffer) catchUp() {
-	var fetched byte
-	for i := range b.nDelayed {
-		o := &b.delayed[i]
-		fetched += b.data[o.at] + b.data[o.at+o.size-1]
-	}
 	for i := range b.nDelayed {
 		o := &b.delayed[i]
 		copy(b.data[o.at:], o.value[:o.size])
 	}
-	b.fetched, b.nDelayed = fetched, 0
+	b.nDelayed = 0
 }
 
 // Drop withdraws a held record.

@@ -1,0 +1,13 @@
+// Package prefetch starts bringing memory into the processor's cache, and does not wait for it.
+// Go has no such operation of its own, and a plain load would hold up all that follows.
+package prefetch
+
+// Line is the size of a cache line.
+const Line = 64
+
+// Bytes asks for the lines of data. On processors other than amd64 and arm64 it does nothing.
+func Bytes(data []byte) {
+	if len(data) > 0 {
+		lines(&data[0], len(data))
+	}
+}
