@@ -10,6 +10,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
 )
 
@@ -118,7 +119,7 @@ func (b *Backend) Adopt(base ref.Base) {
 }
 
 // upload tries until the segment is stored, or nothing needs it any more.
-func (b *Backend) upload(u *upload, s *sealed) {
+func (b *Backend) upload(u *upload, data []byte) {
 	delays := backoff.NewExponentialBackOff()
 	delays.InitialInterval, delays.MaxInterval = firstRetryDelay, maxRetryDelay
 	for first := true; ; first = false {
@@ -129,7 +130,7 @@ func (b *Backend) upload(u *upload, s *sealed) {
 		if first {
 			lastCut = math.MaxUint64
 		}
-		err := b.attempt(u, s, lastCut)
+		err := b.attempt(u, data, lastCut)
 		if err == nil || b.ctx.Err() != nil {
 			return
 		}
@@ -163,8 +164,10 @@ func (b *Backend) beginAttempt(u *upload) (lastCut uint64, wanted bool) {
 	return b.mu.log.cuts, true
 }
 
-func (b *Backend) attempt(u *upload, s *sealed, lastCut uint64) error {
-	object, err := b.config.Objects.Put(b.ctx, s, int64(len(s.data)))
+func (b *Backend) attempt(u *upload, data []byte, lastCut uint64) error {
+	loan := objects.Lend(data)
+	object, err := b.config.Objects.Put(b.ctx, loan, int64(len(data)))
+	loan.End()
 	b.mu.Lock()
 	if err != nil {
 		b.mu.log.failed(u, fmt.Errorf("store changelog segment %d: %w", u.position, err), lastCut)

@@ -1,35 +1,9 @@
 package changelog
 
-import (
-	"bytes"
-	"io/fs"
-	"sync"
-
-	"github.com/cairn-state/cairn/internal/sys/offheap"
-)
+import "github.com/cairn-state/cairn/internal/sys/offheap"
 
 // segmentOverhead estimates the bookkeeping of a sealed segment.
 const segmentOverhead = 512
-
-// sealed is the content of a sealed segment, in memory until its upload has ended.
-type sealed struct {
-	// cost is its part of heldBytes.
-	cost int
-
-	// mu keeps a store that reads on after a failed upload away from freed memory.
-	mu   sync.RWMutex
-	data []byte
-}
-
-// ReadAt reads the encoded segment, or fails once that has been freed.
-func (s *sealed) ReadAt(p []byte, offset int64) (int, error) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if s.data == nil {
-		return 0, fs.ErrClosed
-	}
-	return bytes.NewReader(s.data).ReadAt(p, offset)
-}
 
 // seal hands the open segment to the background, unless it is empty.
 func (b *Backend) seal() { b.detach()() }
@@ -47,16 +21,17 @@ func (b *Backend) detach() (start func()) {
 	if u == nil {
 		return draft.Free
 	}
-	s := &sealed{}
-	b.charge(s, draft.Size()+segmentOverhead)
+	draftCost := draft.Size() + segmentOverhead
+	b.charge(draftCost)
 	return func() {
 		b.workers.Go(func() {
-			s.data, _ = draft.Encode(b.config.Groups)
+			data, _ := draft.Encode(b.config.Groups)
 			b.workers.Go(draft.Free) // the upload need not wait for the system to take the pages back
-			b.charge(s, len(s.data)+segmentOverhead)
-			b.upload(u, s)
-			s.free()
-			b.charge(s, 0)
+			cost := len(data) + segmentOverhead
+			b.charge(cost - draftCost)
+			b.upload(u, data)
+			offheap.Sequential.Free(data)
+			b.charge(-cost)
 		})
 		if b.config.OnSeal != nil {
 			b.config.OnSeal()
@@ -64,20 +39,12 @@ func (b *Backend) detach() (start func()) {
 	}
 }
 
-// charge changes what a segment costs.
-func (b *Backend) charge(s *sealed, cost int) {
+// charge changes what the sealed segments cost, which are in memory until their uploads have ended.
+func (b *Backend) charge(bytes int) {
 	b.mu.Lock()
-	b.mu.heldBytes += cost - s.cost
+	b.mu.heldBytes += bytes
 	b.mu.Unlock()
-	if cost < s.cost {
+	if bytes < 0 {
 		b.progress.Raise()
 	}
-	s.cost = cost
-}
-
-func (s *sealed) free() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	offheap.Sequential.Free(s.data)
-	s.data = nil
 }

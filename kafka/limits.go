@@ -24,6 +24,9 @@ type sizeLimits struct {
 	// known maps a topic to its limit, for the producers' goroutines. own is the partition's copy.
 	known sync.Map
 	own   map[string]int
+	// lastTopic is that of the last call of of, and lastLimit its answer.
+	lastTopic string
+	lastLimit int
 }
 
 func newSizeLimits(client *kgo.Client) *sizeLimits {
@@ -41,6 +44,14 @@ func (l *sizeLimits) forBatch(topic string) int32 {
 		return limit.(int32)
 	}
 	return l.ofClient(topic)
+}
+
+// of returns the limit of a topic, which has a name. It is for the partition's goroutine.
+func (l *sizeLimits) of(ctx context.Context, client *kgo.Client, topic string) int {
+	if topic != l.lastTopic {
+		l.lastTopic, l.lastLimit = topic, l.learn(ctx, client, topic)
+	}
+	return l.lastLimit
 }
 
 // learn asks for a topic's limit once. If the brokers do not tell, a record that is over it fails only when it is sent.

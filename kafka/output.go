@@ -32,15 +32,15 @@ func (s *session[S]) openOutlet() (out outlet, err error) {
 		NewClient: newProducer, Refused: s.refused, Unconfirmed: s.unconfirmed, Fail: s.fail, Timeout: timeout,
 	})}
 	out.defaultTopic, _ = s.client.OptValue(kgo.DefaultProduceTopic).(string)
-	out.maxSize = func(topic string) int { return limits.learn(s.ctx, s.client, topic) }
-	out.send = s.outbox.send
+	out.maxSize = func(topic string) int { return limits.of(s.ctx, s.client, topic) }
+	out.outbox = s.outbox
 	if s.options.AtLeastOnce {
 		client, err := newProducer()
 		if err != nil {
 			return out, err
 		}
 		s.direct = newDirect(s.ctx, s.fail, client)
-		out.send = s.direct.send
+		out.atOnce = s.direct.send
 	}
 	return out, nil
 }
@@ -87,7 +87,7 @@ func (s *session[S]) watchOutput(ctx context.Context) {
 }
 
 func (s *session[S]) refused(result *publish.Result, cause error) error {
-	err := newResultError(&result.Record, result.Cause, cause)
+	err := newResultError(new(result.Record), result.Cause, cause)
 	if !s.passOver(err) {
 		return fmt.Errorf("%w; it is in a checkpoint, so make Kafka take it, or let Options.PassOver drop it", err)
 	}

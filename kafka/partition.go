@@ -31,7 +31,9 @@ type outlet struct {
 	defaultTopic string
 	// maxSize returns the limit on the publish.Size of a record.
 	maxSize func(topic string) int
-	send    func(*kgo.Record, publish.Cause) error
+	// atOnce, if not nil, takes the records in place of the outbox, and keeps them.
+	atOnce func(*kgo.Record, publish.Cause) error
+	outbox *outbox
 }
 
 // Number returns the partition's number.
@@ -52,10 +54,10 @@ func (p *Partition) Emit(record *kgo.Record) error {
 		return errors.New("the record to emit is nil")
 	}
 	if record.Topic = cmp.Or(record.Topic, p.defaultTopic); record.Topic == "" {
-		return newResultError(record, p.cause, errors.New("it names no topic"))
+		return newResultError(new(*record), p.cause, errors.New("it names no topic"))
 	}
 	if size, limit := publish.Size(record), p.maxSize(record.Topic); size > limit {
-		return newResultError(record, p.cause, fmt.Errorf("it takes %d bytes, and the limit is %d: %w", size, limit, kerr.MessageTooLarge))
+		return newResultError(new(*record), p.cause, fmt.Errorf("it takes %d bytes, and the limit is %d: %w", size, limit, kerr.MessageTooLarge))
 	}
 	raw := rawstate.Of(p.store)
 	if err := raw.Frozen(); err != nil {
@@ -82,7 +84,10 @@ func (p *Partition) sendTimed(record *kgo.Record) error {
 	if record.Timestamp.IsZero() {
 		record.Timestamp = p.options.Store.Clock()
 	}
-	return p.send(record, p.cause)
+	if p.atOnce != nil {
+		return p.atOnce(new(*record), p.cause) // a copy, so that the handler's own need not be on the heap
+	}
+	return p.outbox.send(record, p.cause)
 }
 
 // announce passes the watermark on, if it has changed.

@@ -85,7 +85,7 @@ func (t *Tester[S]) outlet() (out outlet, err error) {
 	limits := newSizeLimits(client)
 	out.defaultTopic, _ = client.OptValue(kgo.DefaultProduceTopic).(string)
 	out.maxSize = func(topic string) int { return int(limits.ofClient(topic)) }
-	out.send = func(record *kgo.Record, _ publish.Cause) error {
+	out.atOnce = func(record *kgo.Record, _ publish.Cause) error {
 		t.emitted = append(t.emitted, record)
 		return nil
 	}

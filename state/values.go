@@ -80,7 +80,9 @@ func (c *valueCodec[V]) encodeAll(stamp layout.Header, values []V) ([][]byte, er
 		if err != nil {
 			return nil, err
 		}
-		all[i] = slices.Clone(stored)
+		if all[i] = stored; c.buffer != nil { // which never keeps a large value
+			all[i] = slices.Clone(stored)
+		}
 	}
 	return all, nil
 }

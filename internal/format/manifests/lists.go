@@ -1,7 +1,6 @@
 package manifests
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -35,13 +34,15 @@ func (t TaskState) Spill(ctx context.Context, put func(context.Context, io.Reade
 	if size <= maxInlineLists {
 		return t, nil
 	}
-	record, err := listsFormat.Encode(&t.Unkeyed.Lists)
+	var object ref.Object
+	err := listsFormat.Lend(&t.Unkeyed.Lists, func(record []byte) (err error) {
+		loan := objects.Lend(record)
+		defer loan.End()
+		object, err = put(ctx, loan, int64(len(record)))
+		return err
+	})
 	if err != nil {
 		return TaskState{}, fmt.Errorf("operator state: %w", err)
-	}
-	object, err := put(ctx, bytes.NewReader(record), int64(len(record)))
-	if err != nil {
-		return TaskState{}, err
 	}
 	t.Unkeyed.Lists, t.Spilled = headers, &object
 	return t, nil

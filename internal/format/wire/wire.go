@@ -50,18 +50,27 @@ func (f Format[T]) Encode(value *T) ([]byte, error) { return f.Append(nil, value
 
 // Append frames value at the end of dst.
 func (f Format[T]) Append(dst []byte, value *T) ([]byte, error) {
+	err := f.Lend(value, func(record []byte) error {
+		dst = append(dst, record...)
+		return nil
+	})
+	return dst, err
+}
+
+// Lend frames value, and lends the record for the length of a call.
+func (f Format[T]) Lend(value *T, use func(record []byte) error) error {
 	body := bodies.Get().(*bytes.Buffer)
 	defer bodies.Put(body)
 	body.Reset()
 	body.Write(binary.BigEndian.AppendUint16(append(body.AvailableBuffer(), f.Magic...), f.Version))
 	if err := encoder.MarshalToBuffer(value, body); err != nil {
-		return nil, err
+		return err
 	}
 	if size := body.Len() + checksumSize; size > MaxSize && !f.Unlimited {
-		return nil, fmt.Errorf("a %s record of %d bytes is over the limit of %d", f.Magic, size, MaxSize)
+		return fmt.Errorf("a %s record of %d bytes is over the limit of %d", f.Magic, size, MaxSize)
 	}
 	body.Write(binary.BigEndian.AppendUint64(body.AvailableBuffer(), xxh3.Hash(body.Bytes())))
-	return append(dst, body.Bytes()...), nil
+	return use(body.Bytes())
 }
 
 // Decode checks the frame and replaces value, which does not alias record.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -16,6 +17,9 @@ import (
 
 // errNarrowed means that a try has failed, and the sieve knows more for the next.
 var errNarrowed = errors.New("a record was refused")
+
+// spareResults has memory for Parcel.Unpack, which would otherwise be the larger part of a commit's garbage.
+var spareResults = sync.Pool{New: func() any { return new([]Result) }}
 
 // publication is one commit, over the transactions that it takes.
 type publication struct {
@@ -101,7 +105,7 @@ func (p *publication) resolveDoubt() (err error) {
 	}
 	var records []*kgo.Record
 	for _, parcel := range p.Results {
-		results, err := parcel.Unpack()
+		results, err := parcel.Unpack(nil)
 		if err != nil {
 			return err
 		}
@@ -133,16 +137,20 @@ func (p *publication) send(ctx context.Context, producer *producer) (sent int, e
 		err   error
 	}
 	var failed atomic.Pointer[failure]
+	// Flush does not wait to hear of a record that the client itself has refused.
+	var unanswered sync.WaitGroup
 	promise := func(record *kgo.Record, err error) {
 		if err != nil {
 			failed.CompareAndSwap(nil, &failure{record.Topic, err})
 		}
+		unanswered.Done()
 	}
 	var current span
 	flush := func() error {
 		if err := producer.Flush(ctx); err != nil {
 			return fmt.Errorf("wait for the brokers to take emitted records: %w", err)
 		}
+		unanswered.Wait()
 		switch first := failed.Load(); {
 		case first == nil:
 			current = span{}
@@ -155,11 +163,14 @@ func (p *publication) send(ctx context.Context, producer *producer) (sent int, e
 	}
 
 	number := 0
+	var used []*[]Result
 	for _, parcel := range p.Results {
-		results, err := parcel.Unpack()
+		spare := spareResults.Get().(*[]Result)
+		results, err := parcel.Unpack(*spare)
 		if err != nil {
 			return sent, backoff.Permanent(err)
 		}
+		*spare, used = results, append(used, spare)
 		for i := range results {
 			result, size := &results[i], Size(&results[i].Record)
 			number++
@@ -173,12 +184,19 @@ func (p *publication) send(ctx context.Context, producer *producer) (sent int, e
 			}
 			if !p.dropped[number] {
 				current.add(number, size)
+				unanswered.Add(1)
 				producer.Produce(ctx, &result.Record, promise)
 				sent++
 			}
 		}
 	}
-	return sent, flush()
+	// After a failure the producer may still have some of them.
+	if err = flush(); err == nil {
+		for _, spare := range used {
+			spareResults.Put(spare)
+		}
+	}
+	return sent, err
 }
 
 func (p *publication) drop(number int, result *Result, refusal error) error {

@@ -2,8 +2,11 @@ package publish
 
 import (
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
+	"reflect"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -20,6 +23,18 @@ var (
 func TestReleasedRecordsStillRead(t *testing.T) {
 	wiretest.Frozen(t, markerFormat, "434149524e4b4d4b0001a10181a301617302820102038203040f1720466a3306d5", sampleMarker)
 	wiretest.Frozen(t, parcelFormat, "434149524e4b4f550001a301a301616702617403050282616161620301e0c5c0986dff5e6f", sampleLabel)
+}
+
+func TestReleasedResultsStillRead(t *testing.T) {
+	want := []Result{
+		{kgo.Record{Topic: "a", Partition: 2, Timestamp: time.UnixMilli(1000), Key: []byte("k"), Headers: []kgo.RecordHeader{{Key: "h", Value: []byte{}}}}, Cause{"b", 70}},
+		{kgo.Record{Topic: "a", Timestamp: time.UnixMilli(999), Value: []byte("v")}, Cause{"b", 71}},
+	}
+	packed, _ := hex.DecodeString("0004d00f026b0102026800028c01" + "000001010276000202")
+	got, err := (&Parcel{Topics: []string{"a", "b"}, Count: 2, Packed: packed}).Unpack(nil)
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, %v", got, err)
+	}
 }
 
 func TestANewerMarkerIsNotTakenForAReset(t *testing.T) {
@@ -57,7 +72,7 @@ func FuzzStoredParcel(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if results, err := p.Unpack(); err == nil && len(results) != p.Count {
+		if results, err := p.Unpack(nil); err == nil && len(results) != p.Count {
 			t.Errorf("%d results of %d", len(results), p.Count)
 		}
 	})

@@ -33,6 +33,8 @@ type Parcel struct {
 	Count  int      `cbor:"3,keyasint"`
 	// Packed has the results one after another, in the order of Append's fields.
 	Packed []byte `cbor:"-"`
+	// A result's time and its cause's offset are stored as the differences from these, of the one before.
+	millis, offset int64
 }
 
 var (
@@ -50,17 +52,18 @@ func appendParcel(dst []byte, p Parcel) ([]byte, error) {
 }
 
 func decodeParcel(stored []byte) (p Parcel, err error) {
-	u := unpacker{rest: stored}
+	u := unpacker{data: stored}
 	err = parcelFormat.Decode(u.nullable(), &p)
-	p.Packed = u.rest
+	p.Packed = stored[u.at:]
 	return p, err
 }
 
 // Append copies a record into the parcel.
 func (p *Parcel) Append(record *kgo.Record, cause Cause) {
+	millis := record.Timestamp.UnixMilli()
 	b := binary.AppendVarint(p.Packed, p.topicNumber(record.Topic))
 	b = binary.AppendVarint(b, int64(record.Partition))
-	b = binary.AppendVarint(b, record.Timestamp.UnixMilli())
+	b = binary.AppendVarint(b, millis-p.millis)
 	b = appendNullable(appendNullable(b, record.Key), record.Value)
 	b = binary.AppendVarint(b, int64(len(record.Headers)))
 	for _, header := range record.Headers {
@@ -68,8 +71,8 @@ func (p *Parcel) Append(record *kgo.Record, cause Cause) {
 		b = appendNullable(b, header.Value)
 	}
 	b = binary.AppendVarint(b, p.topicNumber(cause.Topic))
-	p.Packed = binary.AppendVarint(b, cause.Offset)
-	p.Count++
+	p.Packed = binary.AppendVarint(b, cause.Offset-p.offset)
+	p.Count, p.millis, p.offset = p.Count+1, millis, cause.Offset
 }
 
 func (p *Parcel) topicNumber(topic string) int64 {
@@ -88,23 +91,28 @@ func appendNullable(b, field []byte) []byte {
 	return append(binary.AppendVarint(b, int64(len(field))), field...)
 }
 
-// Unpack returns the results, whose keys and values lie in the parcel.
-func (p *Parcel) Unpack() ([]Result, error) {
+// Unpack returns the results, whose keys and values lie in the parcel. It may use the memory of spare.
+func (p *Parcel) Unpack(spare []Result) ([]Result, error) {
 	const smallestResult = 8
 	if p.Count < 0 || p.Count > len(p.Packed)/smallestResult {
 		return nil, errMalformed
 	}
-	results, u := make([]Result, p.Count), unpacker{rest: p.Packed}
+	results, u := slices.Grow(spare[:0], p.Count)[:p.Count], unpacker{data: p.Packed}
+	clear(results)
+	var millis, offset int64
 	for i := range results {
 		r := &results[i]
-		r.Topic, r.Partition, r.Timestamp = u.topic(p.Topics), int32(u.number()), time.UnixMilli(u.number())
-		r.Key, r.Value = u.nullable(), u.nullable()
+		r.Topic, r.Partition = u.topic(p.Topics), int32(u.number())
+		millis += u.number()
+		r.Timestamp, r.Key, r.Value = time.UnixMilli(millis), u.nullable(), u.nullable()
 		for left := u.number(); left > 0 && !u.failed; left-- {
 			r.Headers = append(r.Headers, kgo.RecordHeader{Key: string(u.nullable()), Value: u.nullable()})
 		}
-		r.Cause = Cause{u.topic(p.Topics), u.number()}
+		r.Cause.Topic = u.topic(p.Topics)
+		offset += u.number()
+		r.Cause.Offset = offset
 	}
-	if u.failed || len(u.rest) > 0 {
+	if u.failed || u.at < len(u.data) {
 		return nil, fmt.Errorf("%w: it does not hold the %d that it counts", errMalformed, p.Count)
 	}
 	return results, nil
@@ -112,28 +120,30 @@ func (p *Parcel) Unpack() ([]Result, error) {
 
 // unpacker gives zeros once it has failed.
 type unpacker struct {
-	rest   []byte
+	data   []byte
+	at     int
 	failed bool
 }
 
-func (u *unpacker) fail() { u.rest, u.failed = nil, true }
+func (u *unpacker) fail() { u.at, u.failed = len(u.data), true }
 
 func (u *unpacker) number() int64 {
-	n, size := binary.Varint(u.rest)
+	n, size := binary.Varint(u.data[u.at:])
 	if size <= 0 {
 		u.fail()
 		return 0
 	}
-	u.rest = u.rest[size:]
+	u.at += size
 	return n
 }
 
 func (u *unpacker) nullable() (field []byte) {
 	switch size := u.number(); {
-	case size < -1 || size > int64(len(u.rest)):
+	case size < -1 || size > int64(len(u.data)-u.at):
 		u.fail()
 	case size >= 0:
-		field, u.rest = u.rest[:size:size], u.rest[size:]
+		field = u.data[u.at:][:size:size]
+		u.at += len(field)
 	}
 	return field
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -197,6 +198,17 @@ func TestOwnerThatWakesFromAPauseRepeatsNothing(t *testing.T) {
 	sinktest.Expect(t, c, "1", "2", "3", "4")
 }
 
+func TestARecordThatTheClientItselfRefusesIsNotTakenForSent(t *testing.T) {
+	c := newTopic(t)
+	c.network = []kgo.Opt{kgo.MaxBufferedBytes(1)} // a record of commit 10 has two
+	target := c.entered()
+	for range 10 {
+		if err := target.commit(t.Context(), c.commit(10)); !errors.Is(err, kerr.MessageTooLarge) {
+			t.Fatalf("got %v", err)
+		}
+	}
+}
+
 func TestRefreshWritesTheMarkerAgainOnlyIfItIsInUseAndOld(t *testing.T) {
 	t.Parallel()
 	c := newTopic(t)
@@ -252,7 +264,7 @@ func FuzzParcel(f *testing.F) {
 	f.Add(seed.Packed, 1)
 	f.Add(seed.Packed[:9], 1)
 	f.Fuzz(func(t *testing.T, packed []byte, count int) {
-		results, err := (&Parcel{Topics: []string{"a", "b"}, Count: count, Packed: packed}).Unpack()
+		results, err := (&Parcel{Topics: []string{"a", "b"}, Count: count, Packed: packed}).Unpack(nil)
 		if err != nil {
 			return
 		}
@@ -260,7 +272,7 @@ func FuzzParcel(f *testing.F) {
 		for i := range results {
 			again.Append(&results[i].Record, results[i].Cause)
 		}
-		if second, err := again.Unpack(); err != nil || fmt.Sprint(second) != fmt.Sprint(results) {
+		if second, err := again.Unpack(nil); err != nil || fmt.Sprint(second) != fmt.Sprint(results) {
 			t.Errorf("%v is packed again as %v, %v", results, second, err)
 		}
 	})
