@@ -18,16 +18,29 @@ func (p page) fetchMembers() {
 
 // fetchSlot, fetchEntry and fetchPlace each read only what the one before has asked for.
 func (t *Table) fetchSlot(w *queuedWrite) {
-	if s := t.shardOf(w.key); isPoint(w.key) && len(s.seats.chunks) > 0 {
+	s := t.shardOf(w.key)
+	if w.sought = w.hash; s.mayEcho(w.key) {
+		w.sought = hashOf(w.key)
+	}
+	if isPoint(w.key) && len(s.seats.chunks) > 0 {
 		s.seats.pairOf(w.hash).fetch(pairSize)
 	} else {
-		prefetch.Bytes(s.index.slots[s.index.home(uint64(w.hash)<<32)*slotSize:][:slotSize])
+		prefetch.Bytes(s.index.slots[s.index.home(uint64(w.sought)<<32)*slotSize:][:slotSize])
 	}
 }
 
-func (t *Table) fetchEntry(w *queuedWrite) { t.guess(w).fetch(pointFetch) }
+func (t *Table) fetchEntry(w *queuedWrite) {
+	at := t.guess(w)
+	if at.entry == nil || w.deleted {
+		w.sought = w.hash // no echo spares it the row
+	}
+	at.fetch(pointFetch)
+}
 
 func (t *Table) fetchPlace(w *queuedWrite) {
+	if w.sought != w.hash {
+		return
+	}
 	at := t.guess(w)
 	if at.entry == nil || !at.word().is(paged) {
 		return
@@ -58,9 +71,9 @@ func (t *Table) guess(w *queuedWrite) spot {
 	if isPoint(w.key) && len(s.seats.chunks) > 0 {
 		return spot{}
 	}
-	for ix, i := &s.index, s.index.home(uint64(w.hash)<<32); ix.get(i) != 0; i = (i + 1) & ix.mask {
-		if slot := ix.get(i); uint32(slot>>32) == w.hash {
-			return spot{t.arena.at(address(slot)), address(slot), w.hash}
+	for ix, i := &s.index, s.index.home(uint64(w.sought)<<32); ix.get(i) != 0; i = (i + 1) & ix.mask {
+		if slot := ix.get(i); uint32(slot>>32) == w.sought {
+			return spot{t.arena.at(address(slot)), address(slot), w.sought}
 		}
 	}
 	return spot{}

@@ -6,7 +6,7 @@ import (
 	"github.com/cairn-state/cairn/internal/format/segment"
 )
 
-func (t *Table) writeMember(s *shard, w *queuedWrite) {
+func (t *Table) writeMember(s *shard, w *queuedWrite) (changed bool) {
 	var m member
 	m.name, m.value = w.key[w.rowSize:], w.value
 	var r row
@@ -20,13 +20,14 @@ func (t *Table) writeMember(s *shard, w *queuedWrite) {
 		if p.length() == 0 {
 			r.tidy(i)
 		}
-		return
+		return false
 	}
 	m.value, m.word = old.value, old.word
 	s.count(&m, -1)
 	m.value, m.word = next.value, next.word
 	s.count(&m, +1)
 	r.store(i, j, found, &m)
+	return true
 }
 
 // ClearPage deletes the members of the page in which Scan has just found one. It returns
@@ -45,6 +46,9 @@ func (t *Table) ClearPage(key, name []byte) (deleted int, rest []byte) {
 			deleted++
 			s.count(&m, -1)
 			t.key = append(t.key[:len(key)], m.name...)
+			if at := t.echoOf(s, t.key); at.entry != nil {
+				t.remove(s, at)
+			}
 			next, _ := t.record(s, cell{m.value, m.word}, t.key, nil, true)
 			m.value, m.word = next.value, next.word
 			s.count(&m, +1)

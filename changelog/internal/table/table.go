@@ -71,6 +71,8 @@ type shard struct {
 	frozen, applied segment.Stamp
 	// dirty is the memory of the cells from frozen on, and of what they keep from eviction.
 	dirty int
+	// echoes counts the entries of that kind.
+	echoes int
 }
 
 // New returns an empty table that writes to log, over an empty delegate.
@@ -296,7 +298,9 @@ func (t *Table) kill(s *shard, at spot) {
 	if at.word().stamp() >= s.frozen {
 		s.dirty -= at.weight()
 	}
-	if !at.word().is(paged | grave) {
+	if at.word().is(echo) {
+		s.echoes--
+	} else if !at.word().is(paged | grave) {
 		s.seats.count(at.size(), -1)
 	}
 	if !t.isFrozen(s, at.addr) {

@@ -86,6 +86,27 @@ func TestAppliedDeletesLeaveNothing(t *testing.T) {
 	}
 }
 
+func TestATimerThatIsSetAgainIsLoggedOnceAndCanBeDeleted(t *testing.T) {
+	m := newModel(t, 0, 1<<20)
+	row := statebackend.AppendHeader(nil, groups.Start, queues)
+	key := append(slices.Clip(row), 1)
+	for _, remove := range []func(){
+		func() { m.Write(key, len(row), nil, true) },
+		func() { m.ClearPage(row, key[len(row):]) },
+	} {
+		for range 3 {
+			m.Write(key, len(row), nil, false)
+		}
+		if m.Flush(); m.log.Records() != 1 || m.shards[0].echoes != 1 {
+			t.Fatalf("%d records and %d echoes", m.log.Records(), m.shards[0].echoes)
+		}
+		remove()
+		if _, found, _ := m.Get(key, len(row)); found || m.shards[0].echoes != 0 {
+			t.Fatalf("found %v, with %d echoes", found, m.shards[0].echoes)
+		}
+	}
+}
+
 // Seats need more keys than the model has.
 func TestSeatsComeAndGoWithMemory(t *testing.T) {
 	const keys, plenty, little = 4 * pairsPerChunk, 64 << 20, 256 << 10
@@ -302,7 +323,7 @@ func rowSize(key []byte) int {
 
 func (m *model) write(key []byte, deleted bool) {
 	var value []byte
-	if size := m.IntN(4); !deleted {
+	if size := m.IntN(4); !deleted && (!isTimer(key) || m.IntN(4) == 0) {
 		if m.IntN(50) == 0 {
 			size = m.IntN(1500)
 		}
@@ -462,7 +483,7 @@ func (m *model) survey() {
 
 // audit recounts what the table keeps count of.
 func (m *model) audit() {
-	type counts struct{ size, garbage, dirty, overhead, indexed, small int }
+	type counts struct{ size, garbage, dirty, overhead, indexed, small, echoes int }
 	var want counts
 	for _, number := range m.arena.queue {
 		c := m.arena.chunks.values[number]
@@ -478,10 +499,14 @@ func (m *model) audit() {
 			if at.word().is(grave) {
 				return
 			}
-			if len(at.key()) == rowSize(at.key()) {
+			if len(at.key()) == rowSize(at.key()) || at.word().is(echo) {
 				if want.indexed++; m.find(s, at.key()).addr != at.addr {
 					m.t.Fatalf("the index has lost %x", at.key())
 				}
+			}
+			if at.word().is(echo) {
+				want.echoes++
+				return
 			}
 			if !at.word().is(paged) {
 				if at.size() <= seatSize {
@@ -505,9 +530,9 @@ func (m *model) audit() {
 			}
 		})
 	}
-	got := counts{m.arena.size, m.arena.garbage, m.Dirty(), m.overhead, 0, 0}
+	got := counts{m.arena.size, m.arena.garbage, m.Dirty(), m.overhead, 0, 0, 0}
 	for _, s := range m.shards {
-		got.small += s.seats.small
+		got.small, got.echoes = got.small+s.seats.small, got.echoes+s.echoes
 		got.indexed, want.overhead = got.indexed+s.index.count, want.overhead+len(s.index.slots)+len(s.filter.words)
 	}
 	if got != want {

@@ -31,7 +31,8 @@ type queuedWrite struct {
 	// page is where in its row the write is likely to go.
 	page    int
 	deleted bool
-	hash    uint32
+	// hash is that of the row, and sought that of the entry that the write is expected to find.
+	hash, sought uint32
 }
 
 func (q *writeQueue) at(n uint) *queuedWrite { return &q.writes[n%queueLength] }
@@ -50,7 +51,7 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 	hash := hashOf(key[:rowSize])
 	if len(key)+len(value) > maxQueued || hash == t.scanned {
 		t.flushFor(key)
-		t.write(&queuedWrite{key, value, rowSize, lastPage, deleted, hash})
+		t.write(&queuedWrite{key, value, rowSize, lastPage, deleted, hash, hash})
 		return
 	}
 	q := &t.queue
@@ -95,9 +96,12 @@ func (t *Table) writeFirst() {
 
 func (t *Table) write(w *queuedWrite) {
 	s := t.shardOf(w.key)
-	if isPoint(w.key) {
+	switch {
+	case isPoint(w.key):
 		t.writePoint(s, t.findPoint(s, w.key, w.hash), w.key, w.value, w.deleted)
-	} else {
+	case isTimer(w.key):
+		t.writeTimer(s, w)
+	default:
 		t.writeMember(s, w)
 	}
 }
