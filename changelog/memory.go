@@ -5,6 +5,7 @@ import (
 
 	"github.com/cairn-state/cairn/changelog/internal/table"
 	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 )
 
 const (
@@ -82,7 +83,9 @@ func (b *Backend) publish() {
 func (b *Backend) review(effort int) (excess int, unfinished bool) {
 	log := b.observe()
 	limit := b.limits.table(log)
-	unfinished = b.table.Trim(limit, effort)
+	if unfinished = b.table.Trim(limit, effort); log > b.limits.share/5 {
+		offheap.Random.Squeeze() // the log takes what the table gives up, but not the same pages
+	}
 	// With a second batch in hand the feeder need not wait for the owner. What is not
 	// dirty can be in the way too, if it shares its pages with what is.
 	dirty, stuck := b.table.Dirty(), b.table.Live() > limit

@@ -15,7 +15,7 @@ const (
 	// minCacheSize is what a pool takes however small its budget.
 	minCacheSize = 8 << 20
 	// Blocks that come and go take so many times their size, from malloc or from the collector.
-	cacheCost = 3
+	cacheCost = 4
 	// maxOpenTables limits the file descriptors that one pool holds for tables: for Pebble, and again for directories.
 	maxOpenTables = 2048
 )

@@ -199,7 +199,7 @@ func TestTheCacheTakesItsMemoryBackAsTheTablesGrow(t *testing.T) {
 	plain, shrunk := budget.Changelog(), false
 	p, _ := joinPool(budget)
 	defer budget.Watch(func() { shrunk = true })()
-	if lent := budget.Changelog() - plain; lent < budget.Delegates()/2 || lent > budget.Delegates() {
+	if lent := budget.Changelog() - plain; lent < budget.Delegates()/3 || lent > budget.Delegates() {
 		t.Errorf("an empty cache lends %d of %d bytes", lent, budget.Delegates())
 	}
 	p.bottomKeys.Add(10_000_000)

@@ -40,14 +40,16 @@ type Pool struct {
 	warmBytes int
 }
 
-// region is a mapping that is divided into buffers of one size. It goes back to
-// the system only as a whole, since a huge page with a hole in it is huge no more.
+// region is a mapping that is divided into buffers of one size. But for Squeeze it goes
+// back to the system only as a whole, since a huge page with a hole in it is huge no more.
 type region struct {
 	class int
 	data  []byte
 	free  [][]byte
-	used  int
-	warm  bool
+	// The first so many free buffers have been given back one by one.
+	squeezed int
+	used     int
+	warm     bool
 }
 
 // rank orders regions by how much it pays to fill them, so that the others empty.
@@ -81,7 +83,8 @@ func (p *Pool) take(class int) []byte {
 		p.unwarm(r)
 	}
 	buffer := r.free[len(r.free)-1]
-	if r.free = r.free[:len(r.free)-1]; len(r.free) == 0 {
+	r.free, r.squeezed = r.free[:len(r.free)-1], min(r.squeezed, len(r.free)-1)
+	if len(r.free) == 0 {
 		p.open[class] = without(p.open[class], r)
 	}
 	return buffer
@@ -131,6 +134,19 @@ func (p *Pool) Free(buffer []byte) {
 			oldest := p.warm[0]
 			p.unwarm(oldest)
 			p.release(oldest)
+		}
+	}
+}
+
+// Squeeze gives back the free buffers of the regions that are in use, for when their memory is wanted elsewhere.
+func (p *Pool) Squeeze() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, regions := range p.open {
+		for _, r := range regions {
+			for ; r.used > 0 && r.squeezed < len(r.free); r.squeezed++ {
+				dropPages(r.free[r.squeezed])
+			}
 		}
 	}
 }

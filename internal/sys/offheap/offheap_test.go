@@ -49,3 +49,17 @@ func TestWhatWasFreedLastStaysWarm(t *testing.T) {
 		t.Errorf("%d bytes stay warm", pool.warmBytes)
 	}
 }
+
+func TestSqueezeGivesBackOnlyWhatIsFree(t *testing.T) {
+	pool := &Pool{huge: true}
+	kept := pool.Alloc(minMapped)
+	kept[0] = 1
+	for range 2 {
+		freed := pool.Alloc(minMapped)
+		freed[0] = 1
+		pool.Free(freed)
+		if pool.Squeeze(); kept[0] != 1 || canMap && freed[0] != 0 {
+			t.Errorf("the buffer in use begins with %d, and the free one with %d", kept[0], freed[0])
+		}
+	}
+}
