@@ -1,6 +1,9 @@
 package rawstate
 
-import "math"
+import (
+	"math"
+	"math/bits"
+)
 
 // contender is a key group, by its index in the task, and the time of its first timer.
 type contender struct {
@@ -26,8 +29,12 @@ func newTournament(groups int) tournament {
 
 func (t tournament) first() contender { return t[1] }
 
+// beats compares by time, then by group. It has no branch, since the processor would guess half of them wrong.
 func (c contender) beats(other contender) bool {
-	return c.at < other.at || c.at == other.at && c.group < other.group
+	const sign = 1 << 63
+	_, borrow := bits.Sub64(uint64(c.group), uint64(other.group), 0)
+	_, borrow = bits.Sub64(uint64(c.at)^sign, uint64(other.at)^sign, borrow)
+	return borrow != 0
 }
 
 // lower gives a group an earlier time, and leaves it one that is earlier still.
