@@ -52,6 +52,9 @@ func limitsFor(budget int64) limits {
 // table returns the table's limit, beside a log of the given size.
 func (l limits) table(log int) int { return l.share/8*7 - min(max(log, l.share/16), l.share/2) }
 
+// farOver returns the size beyond which a table is not merely waiting for its next trim.
+func farOver(limit int) int { return limit + limit/16 }
+
 // observe exchanges news with the background, follows the budget, and returns the memory of the log.
 func (b *Backend) observe() (log int) {
 	budget, bulk := b.config.Budget.Changelog()-b.downloaded, b.limits.bulk
@@ -86,9 +89,9 @@ func (b *Backend) review(effort int) (excess int, unfinished bool) {
 	if unfinished = b.table.Trim(limit, effort); log > b.limits.share/5 {
 		offheap.Random.Squeeze() // the log takes what the table gives up, but not the same pages
 	}
-	// With a second batch in hand the feeder need not wait for the owner. What is not
-	// dirty can be in the way too, if it shares its pages with what is.
-	dirty, stuck := b.table.Dirty(), b.table.Live() > limit
+	// With a second batch in hand the feeder need not wait for the owner. What is not dirty can
+	// be in the way too, if it shares its pages or chunks with what is: spare room, and a little garbage.
+	dirty, stuck := b.table.Dirty(), b.table.Live() > limit || b.table.Size() > farOver(limit)
 	if dirty > limit/16*9 && b.feeding < 2 || dirty > 0 && stuck && b.feeding == 0 {
 		if b.seal(); b.table.Dirty() > 0 {
 			b.enqueue(feedStep{batch: b.table.FreezeMost()})
@@ -165,5 +168,5 @@ func (b *Backend) shrink() (more bool) {
 		b.seal()
 	}
 	_, unfinished := b.review(trimStep)
-	return b.table.Size() > b.limits.table(b.observe()) && (unfinished || b.feeding > 0)
+	return b.table.Size() > farOver(b.limits.table(b.observe())) && (unfinished || b.feeding > 0)
 }

@@ -66,6 +66,23 @@ func TestWritesThatOutrunTheDelegateWaitOftenAndBriefly(t *testing.T) {
 	})
 }
 
+func TestRowsThatAreMostlySpareRoomAreFed(t *testing.T) {
+	for _, singles := range []int{25, 30, 35, 40} {
+		f := setup{budget: 16 << 20}.open(t)
+		value := make([]byte, 800)
+		for n := range 8000 {
+			row := keyOf(rows, n)
+			must(t, f.Put(memberOf(row, 0), value))
+			if n*37%100 >= singles {
+				must(t, f.Put(memberOf(row, 1), value))
+			}
+		}
+		if stats := f.stats(); stats.MemoryBytes > f.budget {
+			t.Errorf("%+v", stats)
+		}
+	}
+}
+
 func TestWritesSlowDownOnlyWhileALongLogWaitsForItsBase(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const maxLog = 64 << 10

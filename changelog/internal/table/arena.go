@@ -53,7 +53,7 @@ type chunk struct {
 	data []byte
 	// newest is at least the stamp of any entry.
 	newest segment.Stamp
-	// While the shard has applied just dirtyAt, all entries are cold and dirty, so a sweep would find nothing.
+	// While the shard has applied just dirtyAt, the last sweep has left only dirty entries, and no other is due.
 	dirtyAt segment.Stamp
 	// A batch reads the first frozenSize bytes, until the shard has applied frozenUntil.
 	frozenUntil segment.Stamp

@@ -16,7 +16,7 @@ func (p page) fetchMembers() {
 	prefetch.Bytes(p.entry[len(p.entry)-min(p.edge(p.length()), maxFetch):])
 }
 
-// fetchSlot, fetchEntry and fetchPlace each read only what the one before has asked for.
+// fetchSlot, fetchEntry and fetchPlace each go one step further than the one before.
 func (t *Table) fetchSlot(w *queuedWrite) {
 	s := t.shardOf(w.key)
 	if w.sought = w.hash; s.mayEcho(w.key) {

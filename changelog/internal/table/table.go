@@ -4,7 +4,7 @@
 // What it knows about one key is a cell: a value or an absence, and the stamp of
 // the key's last record in the log. A Point key's cell is an entry by itself. The
 // cells of a row are packed in pages, and a page is an entry. Entries lie in
-// pointer-free chunks, under a hash index of points and rows.
+// pointer-free chunks, under a hash index of points, rows and echoes of timers.
 //
 // A cell is dirty until the delegate has it, and is not evicted before. So the
 // table always overrides the delegate, and the delegate is right about every key
