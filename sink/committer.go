@@ -24,7 +24,7 @@ const (
 	// quietAbsence is how long a writer may be out of reach before that is logged. In a
 	// failover, and while a job's stores are closed one by one, it is for a moment.
 	quietAbsence = 2 * time.Second
-	// drainedTimeout limits the recording of a drain, which the output does not depend on.
+	// drainedTimeout limits each of the steps after a drain, which the output does not depend on.
 	drainedTimeout = 30 * time.Second
 )
 
@@ -41,6 +41,8 @@ type Committer struct {
 	done      chan struct{}
 	store     *cairn.Store
 	logger    *slog.Logger
+	// tidies says that the target has a Tidy.
+	tidies bool
 
 	mu      sync.Mutex
 	status  status
@@ -55,8 +57,8 @@ type status struct {
 	// failures counts the failed tries since the last progress, and trouble is the latest.
 	failures int
 	trouble  error
-	// drains counts those whose output is committed, and tidiedAfter those that a try has followed.
-	drains, tidiedAfter int
+	// drains counts those whose output is committed, and triedAfter those that a try has followed.
+	drains, triedAfter int
 	// err is why the committer has ended.
 	err error
 }
@@ -73,7 +75,9 @@ func NewCommitter[R any](store *cairn.Store, config Config[R], ask AskFunc) (*Co
 	}
 	info := store.Info()
 	config.Policy = config.Policy.withDefaults()
-	c := &Committer{wake: mailbox.NewSignal(), done: make(chan struct{}), store: store, logger: config.Policy.Logger.With("sink", config.Name)}
+	c := &Committer{
+		wake: mailbox.NewSignal(), done: make(chan struct{}), store: store, logger: config.Policy.Logger.With("sink", config.Name), tidies: config.Tidy != nil,
+	}
 	d := &driver[R]{
 		Committer: c, config: config, ask: ask, address: address{Lineage: info.Lineage, Sink: config.Name},
 		machine: twophase.NewCommitter(info.Attempt.Epoch, info.Restored),
@@ -165,23 +169,26 @@ func (c *Committer) drain(ctx context.Context, completed cairn.CheckpointID) err
 
 // Wait returns once the output up to a cut is committed. That happens when the
 // committer's store hears that this checkpoint, or a later one, has completed.
-// It serves in place of Drain if the job is in another process.
+// It serves in place of Drain if the job is in another process. Both end with a thorough Tidy.
 func (c *Committer) Wait(ctx context.Context, cut cairn.CheckpointID) error {
 	_, err := c.await(ctx, func(s status) bool { return s.settled > cut })
 	if err == nil {
 		c.recordDrained(ctx, cut)
+	}
+	if err == nil && c.tidies {
 		c.tidyOnceMore(ctx)
 	}
 	return err
 }
 
 // tidyOnceMore waits for one more try, since nobody may come by again for what has landed late.
-// The output does not depend on it.
 func (c *Committer) tidyOnceMore(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, drainedTimeout)
+	defer cancel()
 	var drain int
 	c.update(func(s *status) { s.drains++; drain = s.drains })
 	c.wake.Raise()
-	_, _ = c.await(ctx, func(s status) bool { return s.tidiedAfter >= drain })
+	_, _ = c.await(ctx, func(s status) bool { return s.triedAfter >= drain })
 }
 
 func (c *Committer) recordDrained(ctx context.Context, cut cairn.CheckpointID) {
@@ -224,7 +231,7 @@ func (d *driver[R]) run(ctx context.Context) error {
 		before, _ := d.observe()
 		err := d.settle(ctx)
 		if err == nil {
-			err = d.tidy(ctx, before.drains > before.tidiedAfter)
+			err = d.tidy(ctx, before.drains)
 		} else if fatal := d.judge(err, started); fatal != nil {
 			return cmp.Or(d.store.Err(), fatal)
 		} else {
@@ -274,7 +281,7 @@ func (d *driver[R]) publish(err error, started time.Time, drains int) {
 		d.config.Policy.Logger.Warn("the committer will try again", "error", err)
 	}
 	d.update(func(s *status) {
-		s.trouble, s.failures, s.tidiedAfter = err, s.failures+1, drains
+		s.trouble, s.failures, s.triedAfter = err, s.failures+1, drains
 		if d.opened && d.machine.Settled() {
 			s.settled, s.last, s.failures = d.machine.Round, d.last, 0
 		}

@@ -95,7 +95,7 @@ type Config[R any] struct {
 	Open func(ctx context.Context, own Instant) error
 	// Tidy is called after each round of commits, and after a drain. Whatever was written under an
 	// instant of the stream that is before horizon, and is not committed, is left
-	// over from a dead attempt. Its failure shows in Health, and holds nothing up.
+	// over from a dead attempt. Its failure shows in Health, and holds no commit up.
 	Tidy func(ctx context.Context, horizon Instant) error
 
 	// Flush runs on a writer's goroutine just before each cut, and may add the last

@@ -36,6 +36,8 @@ type driver[R any] struct {
 	failingSince time.Time
 	// absentSince is when asking the writers began to fail, or zero.
 	absentSince time.Time
+	// tidiedAfter counts the drains before the last Tidy that succeeded.
+	tidiedAfter int
 	// last stands for the latest commit. A receipt covers all before it, so none
 	// is of the round skippedIn, in which Policy.SkipUnconfirmed has dropped output.
 	last      receipts.Receipt
@@ -203,15 +205,17 @@ func (d *driver[R]) commit(ctx context.Context, next twophase.Commit) error {
 	return nil
 }
 
-func (d *driver[R]) tidy(ctx context.Context, drained bool) error {
-	if d.config.Tidy == nil {
+// tidy is thorough if any of so many drains is new to it.
+func (d *driver[R]) tidy(ctx context.Context, drains int) error {
+	if !d.tidies {
 		return nil
 	}
-	if drained {
+	if drains > d.tidiedAfter {
 		ctx = ending.With(ctx)
 	}
 	if err := d.call(ctx, func(ctx context.Context) error { return d.config.Tidy(ctx, Instant(d.machine.Horizon())) }); err != nil {
 		return fmt.Errorf("tidy the target: %w", err)
 	}
+	d.tidiedAfter = drains
 	return nil
 }
