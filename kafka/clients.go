@@ -9,7 +9,8 @@ import (
 )
 
 func defaultClientOptions() []kgo.Opt {
-	return []kgo.Opt{kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.MaxBufferedBytes(8 << 20)}
+	// franz-go would give a topic up after a second, and brokers may take longer to hear of one. These tries take 17.
+	return []kgo.Opt{kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.MaxBufferedBytes(8 << 20), kgo.UnknownTopicRetries(10)}
 }
 
 // newClient layers the runner's defaults, the user's options, and what the caller must have.

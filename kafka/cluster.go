@@ -75,26 +75,26 @@ func listOffset(ctx context.Context, client *kgo.Client, topic string, partition
 	return 0, fmt.Errorf("list the offsets of topic %q: %w", topic, err)
 }
 
-// readable returns the offsets that a reader whose last record was of the given
-// leader epoch can go on from. A negative epoch is unknown.
-func readable(ctx context.Context, client *kgo.Client, topic string, partition, epoch int32) (start, end int64, err error) {
+// readable returns the offsets that a reader whose last record was of the given leader epoch can go
+// on from. A negative epoch is unknown. behind says that the broker has not heard of that epoch.
+func readable(ctx context.Context, client *kgo.Client, topic string, partition, epoch int32) (start, end int64, behind bool, err error) {
 	if start, err = listOffset(ctx, client, topic, partition, logStart, 0); err != nil {
-		return 0, 0, err
+		return 0, 0, false, err
 	}
 	if end, err = listOffset(ctx, client, topic, partition, logEnd, 0); err != nil || epoch < 0 {
-		return start, end, err
+		return start, end, false, err
 	}
 	var request kadm.OffsetForLeaderEpochRequest
 	request.Add(topic, partition, epoch)
 	answers, err := kadm.NewClient(client).OffsetForLeaderEpoch(ctx, request)
 	answer, answered := answers[topic][partition]
 	if err = errors.Join(err, answer.Err); err != nil {
-		return 0, 0, fmt.Errorf("find the end of epoch %d of topic %q: %w", epoch, topic, err)
+		return 0, 0, false, fmt.Errorf("find the end of epoch %d of topic %q: %w", epoch, topic, err)
 	}
 	if answered && answer.EndOffset >= 0 {
 		end = min(end, answer.EndOffset)
 	}
-	return start, end, nil
+	return start, end, answered && answer.EndOffset < 0, nil
 }
 
 // gapEnd returns the first offset from the given one that may hold a record for a reader.

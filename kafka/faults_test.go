@@ -153,6 +153,27 @@ func TestResultThatKafkaRefusesLaterIsNamedAndCanBePassedOver(t *testing.T) {
 			}})
 			return output
 		},
+		// As for a time before 1970, where the topic has another codec.
+		kerr.UnknownServerError: func(r *rig) string {
+			output := r.Topic(1)
+			r.options.Client = append(r.options.Client, kgo.ProducerBatchCompression(kgo.NoCompression()))
+			r.onRecord = func(_ context.Context, s *tally, record *kgo.Record) error {
+				return s.Emit(&kgo.Record{Topic: output, Value: record.Value, Timestamp: time.UnixMilli(map[bool]int64{false: 5, true: -5}[record.Offset == 41])})
+			}
+			r.produce(60)
+			r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.UnknownServerError, Count: -1, When: func(request kmsg.Request) bool {
+				return strings.Contains(string(request.(*kmsg.ProduceRequest).Topics[0].Partitions[0].Records), "\x01\x0441\x00")
+			}})
+			return output
+		},
+		kerr.InvalidTopicException: func(r *rig) string {
+			output := r.Topic(1)
+			r.onRecord = func(_ context.Context, s *tally, record *kgo.Record) error {
+				return s.Emit(&kgo.Record{Topic: map[bool]string{false: output, true: strings.Repeat("x", 250)}[record.Offset == 41], Value: record.Value})
+			}
+			r.produce(60)
+			return output
+		},
 		kerr.UnknownTopicOrPartition: func(r *rig) string {
 			output := r.Topic(1)
 			r.options.Client = append(r.options.Client, kgo.UnknownTopicRetries(0))
@@ -173,6 +194,17 @@ func TestResultThatKafkaRefusesLaterIsNamedAndCanBePassedOver(t *testing.T) {
 			r.wantEchoed(output, 60, 41)
 		})
 	}
+}
+
+func TestATopicThatIsUnknownForAMomentLosesNothing(t *testing.T) {
+	r := newRig(t, 1, 1)
+	r.options.Client = append(r.options.Client, kgo.MetadataMinAge(20*time.Millisecond))
+	r.options.PassOver = func(error) bool { return true }
+	output := r.echo()
+	r.produce(10)
+	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Topic: output, Err: kerr.UnknownTopicOrPartition, Count: 8})
+	r.runOnce()
+	r.wantEchoed(output, 10)
 }
 
 func TestUnknownServerErrorsAreRiddenOutAndShowInHealth(t *testing.T) {

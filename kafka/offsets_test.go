@@ -136,6 +136,31 @@ func TestLogThatWasCutBackAndHasGrownAgainIsAnError(t *testing.T) {
 	r.wantOffsetLost(r.start(), kafka.OffsetLostError{Offset: 10, End: 6})
 }
 
+func TestTheShortLogOfADeposedLeaderIsNoLoss(t *testing.T) {
+	r := newRig(t, 1, 1)
+	fake := r.Fake()
+	r.produce(10)
+	r.runOnce()
+	asked := 0
+	fake.Control(func(request kmsg.Request) (kmsg.Response, error, bool) {
+		fake.KeepControl()
+		switch response := request.ResponseKind().(type) {
+		case *kmsg.ListOffsetsResponse:
+			response.Topics = []kmsg.ListOffsetsResponseTopic{{Topic: r.topics[0], Partitions: []kmsg.ListOffsetsResponseTopicPartition{{Offset: 6}}}}
+			return response, nil, asked == 0
+		case *kmsg.OffsetForLeaderEpochResponse:
+			response.Topics = []kmsg.OffsetForLeaderEpochResponseTopic{{
+				Topic: r.topics[0], Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{{LeaderEpoch: -1, EndOffset: -1}},
+			}}
+			asked++
+			return response, nil, asked == 1
+		}
+		return nil, nil, false
+	})
+	r.produce(1)
+	r.runOnce()
+}
+
 func TestNewLeaderIsNoLoss(t *testing.T) {
 	r := newRig(t, 1, 1)
 	fake := r.Fake()

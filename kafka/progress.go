@@ -2,7 +2,9 @@ package kafka
 
 import (
 	"context"
+	"fmt"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cairn-state/cairn"
@@ -87,9 +89,13 @@ func (p *progress) locate(ctx context.Context, client *kgo.Client, topic string,
 	if recreated {
 		epoch = noEpoch
 	}
-	start, end, err := readable(ctx, client, topic, partition, epoch)
+	start, end, behind, err := readable(ctx, client, topic, partition, epoch)
 	if err != nil {
 		return nil, err
+	}
+	// A leader that has been deposed, and does not know it, has a short log. Without IDs it may be a new topic.
+	if behind && in.Next > end && id != (topicID{}) {
+		return nil, fmt.Errorf("a broker has topic %q only up to offset %d: %w", topic, end, kerr.UnknownLeaderEpoch)
 	}
 	if !restored {
 		in.seek(start)

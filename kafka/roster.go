@@ -18,17 +18,15 @@ type roster map[string][]int32
 // describeGroup asks the coordinator, so it works with any balancer. The group is dealt only one topic.
 func describeGroup(ctx context.Context, client *kgo.Client, group string) (roster, error) {
 	admin, members := kadm.NewClient(client), roster{}
-	if client.OptValue(kgo.ServerSideBalancer) == true {
-		// With older brokers the client falls back on the classic protocol.
-		if described, err := admin.DescribeConsumerGroups(ctx, group); cmp.Or(err, described.Error()) == nil {
-			for _, member := range described[group].Members {
-				members[member.MemberID] = nil
-				member.Assignment.Each(func(_ string, partition int32) {
-					members[member.MemberID] = append(members[member.MemberID], partition)
-				})
-			}
-			return members, nil
+	// Whatever this member speaks, another may have converted the group, or the brokers may be too old for that.
+	if described, err := admin.DescribeConsumerGroups(ctx, group); cmp.Or(err, described.Error()) == nil {
+		for _, member := range described[group].Members {
+			members[member.MemberID] = nil
+			member.Assignment.Each(func(_ string, partition int32) {
+				members[member.MemberID] = append(members[member.MemberID], partition)
+			})
 		}
+		return members, nil
 	}
 	described, err := admin.DescribeGroups(ctx, group)
 	if err = cmp.Or(err, described.Error()); err != nil {

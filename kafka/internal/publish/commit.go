@@ -15,6 +15,9 @@ import (
 	"github.com/cairn-state/cairn/sink"
 )
 
+// longestTry is within the sink's limit on a commit.
+const longestTry = 4 * time.Minute
+
 // errNarrowed means that a try has failed, and the sieve knows more for the next.
 var errNarrowed = errors.New("a record was refused")
 
@@ -34,9 +37,15 @@ type publication struct {
 
 func (t *Target) commit(ctx context.Context, commit sink.Commit[Parcel]) error {
 	return t.inTurn(ctx, func() error {
-		p := &publication{Target: t, Commit: commit, sieve: newSieve(t.burst), dropped: map[int]bool{}}
-		for {
-			if err := p.try(ctx); !errors.Is(err, errNarrowed) {
+		// What the sieve has learnt outlasts a failure, or it might never finish.
+		if t.unfinished == nil || t.unfinished.Identity != commit.Identity {
+			t.unfinished = &publication{Target: t, Commit: commit, sieve: newSieve(t.burst), dropped: map[int]bool{}}
+		}
+		for p := t.unfinished; ; {
+			if err := p.try(ctx); err == nil {
+				t.unfinished = nil
+				return nil
+			} else if !errors.Is(err, errNarrowed) {
 				return err
 			}
 			t.discard()
@@ -49,7 +58,7 @@ func (t *Target) commit(ctx context.Context, commit sink.Commit[Parcel]) error {
 }
 
 func (p *publication) try(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, p.config.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
 	if origin := p.Results[0].Origin; origin != p.config.Origin {
 		if known, err := p.tryAs(ctx, origin); known || err != nil {
@@ -72,6 +81,12 @@ func (p *publication) try(ctx context.Context) error {
 	sent, err := p.publish(ctx, p.own)
 	if sent == 0 {
 		p.discard()
+	}
+	// Under a quota, a commit that needs longer would otherwise begin again for ever.
+	if err == nil {
+		p.timeout = max(p.config.Timeout, min(p.timeout, 2*time.Since(p.written)))
+	} else if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		p.timeout = max(p.timeout, min(2*p.timeout, longestTry))
 	}
 	return err
 }
@@ -153,6 +168,7 @@ func (p *publication) send(ctx context.Context, producer *producer) (sent int, e
 		unanswered.Wait()
 		switch first := failed.Load(); {
 		case first == nil:
+			p.sieve.pass(current)
 			current = span{}
 			return nil
 		case p.sieve.learn(current, first.topic, first.err):
@@ -174,16 +190,17 @@ func (p *publication) send(ctx context.Context, producer *producer) (sent int, e
 		for i := range results {
 			result, size := &results[i], Size(&results[i].Record)
 			number++
-			if refusal := p.sieve.refusal(number, result.Topic); refusal != nil {
-				err = p.drop(number, result, refusal)
-			} else if failed.Load() != nil || p.sieve.ends(current, number, size) {
+			if failed.Load() != nil || p.sieve.ends(current, number, size) {
 				err = flush()
+			}
+			if refusal := p.sieve.refusal(number, result.Topic); refusal != nil && err == nil {
+				err = p.drop(number, result, refusal)
 			}
 			if err != nil {
 				return sent, err
 			}
 			if !p.dropped[number] {
-				current.add(number, size)
+				current.add(number, size, result.Timestamp)
 				unanswered.Add(1)
 				producer.Produce(ctx, &result.Record, promise)
 				sent++

@@ -209,6 +209,51 @@ func TestARecordThatTheClientItselfRefusesIsNotTakenForSent(t *testing.T) {
 	}
 }
 
+func TestACommitThatNeedsLongerIsGivenLonger(t *testing.T) {
+	c := newTopic(t)
+	target, fake := c.entered(), c.Fake()
+	target.config.Timeout, target.timeout = 100*time.Millisecond, 100*time.Millisecond
+	fake.ControlKey(int16(kmsg.Produce), func(kmsg.Request) (kmsg.Response, error, bool) {
+		fake.KeepControl()
+		fake.SleepControl(func() { time.Sleep(150 * time.Millisecond) }) // as under a quota
+		return nil, nil, false
+	})
+	for tries := 1; target.commit(t.Context(), c.commit(2)) != nil; tries++ {
+		if tries == 50 {
+			t.Fatal("it is never committed")
+		}
+	}
+	sinktest.Expect(t, c, "1", "2")
+}
+
+func TestTheSieveWaitsOnlyAmongTheSuspects(t *testing.T) {
+	const records, badEvery = 10_000, 100
+	s, waits := newSieve(0), 0
+	try := func() (done bool) {
+		var current span
+		bad := false
+		for number := 1; number <= records+1; number++ {
+			if number > records || s.ends(current, number, 1) {
+				if waits++; bad {
+					return !s.learn(current, "t", kerr.InvalidRecord)
+				}
+				s.pass(current)
+				current = span{}
+			}
+			if s.refusal(number, "t") == nil {
+				current.add(number, 1, time.UnixMilli(0))
+				bad = bad || number%badEvery == 0
+			}
+		}
+		return true
+	}
+	for !try() && waits < records {
+	}
+	if len(s.records) != records/badEvery || waits >= records {
+		t.Errorf("%d records are refused, after %d waits", len(s.records), waits)
+	}
+}
+
 func TestRefreshWritesTheMarkerAgainOnlyIfItIsInUseAndOld(t *testing.T) {
 	t.Parallel()
 	c := newTopic(t)

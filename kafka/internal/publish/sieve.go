@@ -2,7 +2,10 @@ package publish
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 )
@@ -25,13 +28,23 @@ func newSieve(burst int) *sieve {
 }
 
 // span is the records that are sent between two waits for the brokers.
-type span struct{ first, last, count, bytes int }
+type span struct {
+	first, last, count, bytes int
+	// ancient says that one has a negative timestamp, which breaks a broker that must compress it anew.
+	ancient bool
+}
 
-func (s *span) add(number, size int) {
+func (s *span) add(number, size int, at time.Time) {
 	if s.count == 0 {
 		s.first = number
 	}
 	s.last, s.count, s.bytes = number, s.count+1, s.bytes+size
+	s.ancient = s.ancient || at.UnixNano() < -int64(time.Millisecond) // as franz-go reads it
+}
+
+// pass takes a span that the brokers have accepted. The next try need not wait before it.
+func (s *sieve) pass(accepted span) {
+	maps.DeleteFunc(s.breaks, func(number int, _ bool) bool { return number <= accepted.first })
 }
 
 // ends reports whether a record must not join the span.
@@ -48,11 +61,14 @@ func (s *sieve) refusal(number int, topic string) error {
 
 // learn takes the first failure of a span, and reports whether the records are to blame for it.
 func (s *sieve) learn(failed span, topic string, err error) bool {
-	const parts = 16
+	const parts, maxTopicName = 16, 249
 	tooLarge := errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge)
 	// franz-go has no value for the last of these.
 	invalid := errors.Is(err, kerr.InvalidRecord) || errors.Is(err, kerr.InvalidTimestamp) || strings.Contains(err.Error(), "invalid record partitioning")
+	invalid = invalid || failed.ancient && errors.Is(err, kerr.UnknownServerError)
 	switch {
+	case len(topic) > maxTopicName:
+		s.topics[topic] = fmt.Errorf("%w: %w", kerr.InvalidTopicException, err)
 	case errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.InvalidTopicException):
 		s.topics[topic] = err
 	case !tooLarge && !invalid:

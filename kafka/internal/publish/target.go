@@ -32,7 +32,7 @@ type Config struct {
 	Refused func(*Result, error) error
 	// Unconfirmed decides on records that may have been published already.
 	Unconfirmed func([]*kgo.Record) (send bool, err error)
-	// Timeout limits one try at a transaction, so that brokers which do not answer are reported.
+	// Timeout at first limits one try at a transaction, so that brokers which do not answer are reported.
 	Timeout time.Duration
 	// Fail hears of a refusal that no checkpoint with output can get past.
 	Fail func(error)
@@ -57,10 +57,16 @@ type Target struct {
 	written time.Time
 	// burst is the sieve's, which holds for later commits too.
 	burst int
+	// timeout is Config.Timeout, or more while commits need that.
+	timeout time.Duration
+	// unfinished is the commit that failed last, if it has not succeeded since.
+	unfinished *publication
 }
 
 // New returns a target, which must be closed after its store.
-func New(config Config) *Target { return &Target{config: config, turn: semaphore.NewWeighted(1)} }
+func New(config Config) *Target {
+	return &Target{config: config, turn: semaphore.NewWeighted(1), timeout: config.Timeout}
+}
 
 // Sink returns the configuration for the target's writer and committer.
 func (t *Target) Sink(policy sink.Policy) sink.Config[Parcel] {
@@ -97,6 +103,10 @@ func (t *Target) inTurn(ctx context.Context, step func() error) error {
 	if err != nil {
 		t.discard()
 	}
+	if errors.Is(err, kerr.InvalidTransactionTimeout) && t.timeout > t.config.Timeout {
+		t.timeout = t.config.Timeout
+		return errors.New("the brokers allow no transaction as long as these records need: " + err.Error()) // not wrapped, so that it is tried again
+	}
 	if forbidden(err) {
 		return backoff.Permanent(err)
 	}
@@ -130,7 +140,7 @@ func (t *Target) newProducer(ctx context.Context, origin Origin) (*producer, err
 			return nil, err
 		}
 	}
-	client, err := t.config.NewClient(kgo.TransactionalID(origin.transactionalID()), kgo.MaxVersions(t.protocol.versions))
+	client, err := t.config.NewClient(kgo.TransactionalID(origin.transactionalID()), kgo.TransactionTimeout(t.timeout), kgo.MaxVersions(t.protocol.versions))
 	if err != nil {
 		return nil, err
 	}
