@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// Tidy compacts if 1/deadShare of a sample of sampleBytes is dead.
+	// Compacting pays if 1/deadShare of a sample of sampleBytes is dead.
 	deadShare   = 4
 	sampleBytes = 2 << 20
 

@@ -84,7 +84,9 @@ func (d *delegate) upkeep() {
 		}
 		count(c)
 		d.tidyBytes.Store(c.tidyBytes())
-		d.liveBytes.Store(min(d.liveBytes.Load(), c.bytes))
+		if live := d.liveBytes.Load(); live > c.bytes {
+			d.liveBytes.CompareAndSwap(live, c.bytes)
+		}
 		d.directory.refresh()
 		d.pool.growCache()
 		d.readers.invalidate()
@@ -126,6 +128,7 @@ func (d *delegate) reclaim(c census) error {
 	if !c.hasGarbage() {
 		if dead, err := d.sampleIsDead(d.life.ctx); !dead || err != nil {
 			d.liveBytes.Store(c.bytes)
+			d.written.Store(true) // statistics that load later may yet show garbage
 			return err
 		}
 	}

@@ -157,7 +157,7 @@ func (p *Pool) unwarm(r *region) {
 
 // release gives an unused region's pages back. It lets go of the lock meanwhile, when nobody can take the region.
 func (p *Pool) release(r *region) {
-	p.open[r.class] = without(p.open[r.class], r)
+	p.open[r.class], r.squeezed = without(p.open[r.class], r), 0
 	p.mu.Unlock()
 	dropPages(r.data)
 	p.mu.Lock()
