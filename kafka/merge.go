@@ -4,6 +4,8 @@ import (
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/cairn-state/cairn/internal/sys/prefetch"
 )
 
 // batch is what a reader has learnt of its topic: records, or else that it has none.
@@ -87,5 +89,17 @@ func (m merge) next(stampOf func(*kgo.Record) stamp) int {
 func (l *lane) take() (*kgo.Record, stamp) {
 	record := l.records[0]
 	l.records[0], l.records, l.stamped = nil, l.records[1:], false
+	l.fetchAhead()
 	return record, l.head
+}
+
+// fetchAhead asks for the memory of later records, which has left the processor's cache while they waited.
+func (l *lane) fetchAhead() {
+	const stride, mostOfValue = 2, 16 * prefetch.Line
+	if len(l.records) > 2*stride {
+		prefetch.Value(l.records[2*stride])
+		soon := l.records[stride]
+		prefetch.Bytes(soon.Key[:min(len(soon.Key), prefetch.Line)])
+		prefetch.Bytes(soon.Value[:min(len(soon.Value), mostOfValue)])
+	}
 }

@@ -2,6 +2,8 @@
 // Go has no such operation of its own, and a plain load would hold up all that follows.
 package prefetch
 
+import "unsafe"
+
 // Line is the size of a cache line.
 const Line = 64
 
@@ -11,3 +13,6 @@ func Bytes(data []byte) {
 		lines(&data[0], len(data))
 	}
 }
+
+// Value asks for the lines of what p points to.
+func Value[T any](p *T) { lines((*byte)(unsafe.Pointer(p)), int(unsafe.Sizeof(*p))) }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/format/wire"
+	"github.com/cairn-state/cairn/internal/sys/prefetch"
 )
 
 // Cause is the record whose handler emitted a result. Topic is empty if there was none.
@@ -102,6 +103,7 @@ func (p *Parcel) Unpack(spare []Result) ([]Result, error) {
 	var millis, offset int64
 	for i := range results {
 		r := &results[i]
+		u.fetchAhead()
 		r.Topic, r.Partition = u.topic(p.Topics), int32(u.number())
 		millis += u.number()
 		r.Timestamp, r.Key, r.Value = time.UnixMilli(millis), u.nullable(), u.nullable()
@@ -123,6 +125,15 @@ type unpacker struct {
 	data   []byte
 	at     int
 	failed bool
+	// fetched is how far the data has been asked for.
+	fetched int
+}
+
+// fetchAhead spares each result a wait for memory. Where the next one starts is known only once this one is read.
+func (u *unpacker) fetchAhead() {
+	end := min(u.at+32*prefetch.Line, len(u.data))
+	prefetch.Bytes(u.data[max(u.fetched, u.at):end])
+	u.fetched = end
 }
 
 func (u *unpacker) fail() { u.at, u.failed = len(u.data), true }
