@@ -52,9 +52,6 @@ func limitsFor(budget int64) limits {
 // table returns the table's limit, beside a log of the given size.
 func (l limits) table(log int) int { return l.share/8*7 - min(max(log, l.share/16), l.share/2) }
 
-// farOver returns the size beyond which a table is not merely waiting for its next trim.
-func farOver(limit int) int { return limit + limit/16 }
-
 // observe exchanges news with the background, follows the budget, and returns the memory of the log.
 func (b *Backend) observe() (log int) {
 	budget, bulk := b.config.Budget.Changelog()-b.downloaded, b.limits.bulk
@@ -82,7 +79,7 @@ func (b *Backend) publish() {
 }
 
 // review trims the table with some effort, and gives the feeder what it should have.
-// It returns by how much the memory is over the share, and whether more effort would help.
+// It returns by how much the memory is over the share, and whether the table is far over its limit with more to trim.
 func (b *Backend) review(effort int) (excess int, unfinished bool) {
 	log := b.observe()
 	limit := b.limits.table(log)
@@ -91,7 +88,8 @@ func (b *Backend) review(effort int) (excess int, unfinished bool) {
 	}
 	// With a second batch in hand the feeder need not wait for the owner. What is not dirty can
 	// be in the way too, if it shares its pages or chunks with what is: spare room, and a little garbage.
-	dirty, stuck := b.table.Dirty(), b.table.Live() > limit || b.table.Size() > farOver(limit)
+	farOver := b.table.IsFarOver(limit)
+	dirty, stuck := b.table.Dirty(), b.table.Live() > limit || farOver
 	if dirty > limit/16*9 && b.feeding < 2 || dirty > 0 && stuck && b.feeding == 0 {
 		if b.seal(); b.table.Dirty() > 0 {
 			b.enqueue(feedStep{batch: b.table.FreezeMost()})
@@ -101,7 +99,7 @@ func (b *Backend) review(effort int) (excess int, unfinished bool) {
 			b.enqueue(feedStep{survey: survey})
 		}
 	}
-	return b.table.Size() + log - b.limits.share, unfinished
+	return b.table.Size() + log - b.limits.share, unfinished && farOver
 }
 
 // upkeep is the owner's review, in proportion to the credit spent, which it renews.
@@ -168,5 +166,5 @@ func (b *Backend) shrink() (more bool) {
 		b.seal()
 	}
 	_, unfinished := b.review(trimStep)
-	return b.table.Size() > farOver(b.limits.table(b.observe())) && (unfinished || b.feeding > 0)
+	return b.table.IsFarOver(b.limits.table(b.observe())) && (unfinished || b.feeding > 0)
 }

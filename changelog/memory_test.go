@@ -1,6 +1,7 @@
 package changelog_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -80,6 +81,28 @@ func TestRowsThatAreMostlySpareRoomAreFed(t *testing.T) {
 		if stats := f.stats(); stats.MemoryBytes > f.budget {
 			t.Errorf("%+v", stats)
 		}
+	}
+}
+
+// The table is then a little over its limit, where trimming frees nothing and is never finished.
+func TestWriteOfRowsWithSpareRoomGivesUpWhenStorageStaysDown(t *testing.T) {
+	for _, singles := range []int{45, 50} {
+		synctest.Test(t, func(t *testing.T) {
+			f := setup{budget: 128 << 20}.open(t)
+			f.bucket.faults.Fail(faultstore.Create, "")
+			value := make([]byte, 800)
+			var err error
+			for n := 0; err == nil; n++ {
+				row := keyOf(rows, n)
+				if err = f.Put(memberOf(row, 0), value); err == nil && n*37%100 >= singles {
+					err = f.Put(memberOf(row, 1), value)
+				}
+				if err == nil && n%11 == 0 {
+					err = cmp.Or(f.Put(keyOf(values, n), value), f.Put(memberOf(keyOf(queues, n), n), value))
+				}
+			}
+			wantError(t, err, changelog.ErrBackPressure)
+		})
 	}
 }
 

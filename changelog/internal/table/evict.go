@@ -37,6 +37,9 @@ func (t *Table) Trim(limit, effort int) (unfinished bool) {
 	return false
 }
 
+// IsFarOver reports whether the table is not merely waiting for its next Trim.
+func (t *Table) IsFarOver(limit int) bool { return t.Size() > limit+limit/16 }
+
 // prune clears away what the applied deletes have left in a chunk, which may have gone since.
 func (t *Table) prune(number int) (looked int) {
 	c := &t.arena.chunks.values[number]
@@ -68,7 +71,7 @@ func (t *Table) trimChunk(number, limit int) (looked int, freed bool) {
 		return 0, false
 	}
 	// Far over the limit, entries are being read faster than the clock can cool them.
-	if urgent := t.Size() > limit+limit/16; t.Size() > limit && t.Live() > limit/5*4 && (c.dirtyAt != s.applied || urgent) {
+	if urgent := t.IsFarOver(limit); t.Size() > limit && t.Live() > limit/5*4 && (c.dirtyAt != s.applied || urgent) {
 		t.sweep(s, number, urgent)
 		c, looked = a.chunks.values[number], min(len(c.data), maxChunk)
 	}
