@@ -51,18 +51,24 @@ func TestBacklogIsHandledInOrderOfTimeWithBoundedBuffers(t *testing.T) {
 // Compaction leaves the last batch of a partition without its records, and the client passes over it in silence.
 func TestTopicThatEndsInAGapHoldsUpNoOther(t *testing.T) {
 	r := newRig(t, 2, 1)
+	// As by default, the client's own fetch keeps the connection for longer than the reader's patience.
+	r.options.Client = append(r.options.Client, kgo.FetchMaxWait(5*time.Second))
 	fake := r.Fake()
 	r.send(0, "a")
 	r.Produce(&kgo.Record{Topic: r.topics[1]})
 	emptied := kmsg.RecordBatch{Length: 49, Magic: 2, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1}
 	batch := emptied.AppendTo(nil)
 	binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], crc32.MakeTable(crc32.Castagnoli)))
+	var fetches atomic.Int64
 	compacted := fake.TopicInfo(r.topics[1]).TopicID
 	fake.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		fake.KeepControl()
 		asked := request.(*kmsg.FetchRequest).Topics
 		if len(asked) != 1 || asked[0].TopicID != compacted || asked[0].Partitions[0].FetchOffset != 0 {
 			return nil, nil, false
+		}
+		if fetches.Inc() > 2 {
+			t.Error("the reader did not wait for the answer to its look at the gap")
 		}
 		answer := kmsg.NewFetchResponseTopicPartition()
 		answer.HighWatermark, answer.LastStableOffset, answer.RecordBatches = 1, 1, batch

@@ -158,9 +158,11 @@ func (r *reader) crossGap(ctx context.Context) error {
 	if time.Since(r.heard) < gapAfter {
 		return nil
 	}
-	asking, cancel := context.WithTimeout(ctx, gapAfter)
+	// A broker answers a connection's requests in turn, and the client's own fetch may be waiting there.
+	fetchWait, _ := r.client.OptValue(kgo.FetchMaxWait).(time.Duration)
+	asking, cancel := context.WithTimeout(ctx, fetchWait+gapAfter)
 	defer cancel()
-	r.heard = time.Now()
+	defer func() { r.heard = time.Now() }()
 	// A failure is one for the client's own fetch to report.
 	if next, err := gapEnd(asking, r.client, r.topic, r.partition, r.next, r.isolation()); err == nil && next > r.next {
 		r.next = next
