@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -53,6 +55,17 @@ func describeTopics(ctx context.Context, client *kgo.Client, topics []string) (p
 		partitions, ids[topic] = count, found.TopicID
 	}
 	return partitions, ids, nil
+}
+
+// awaitTopics returns the topics' number of partitions. A broker may hear of a new topic a little after its creator.
+func awaitTopics(ctx context.Context, client *kgo.Client, topics []string) (int32, error) {
+	return backoff.Retry(ctx, func() (int32, error) {
+		partitions, _, err := describeTopics(ctx, client, topics)
+		if err != nil && !kerr.IsRetriable(err) {
+			err = backoff.Permanent(err)
+		}
+		return partitions, err
+	}, backoff.WithBackOff(newBackOff()), backoff.WithMaxElapsedTime(3*time.Second))
 }
 
 // listOffset returns logStart or logEnd of one partition.

@@ -207,6 +207,16 @@ func TestATopicThatIsUnknownForAMomentLosesNothing(t *testing.T) {
 	r.wantEchoed(output, 10)
 }
 
+func TestAWorkerWaitsForTopicsThatHaveJustBeenCreated(t *testing.T) {
+	r := newRig(t, 1, 1)
+	r.options.RekeyTo = r.Topic(1)
+	r.produce(10)
+	for _, topic := range []string{r.topics[0], r.options.RekeyTo} {
+		r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Topic: topic, Err: kerr.UnknownTopicOrPartition, Count: 3})
+	}
+	r.runOnce()
+}
+
 func TestUnknownServerErrorsAreRiddenOutAndShowInHealth(t *testing.T) {
 	r := newRig(t, 2, 1)
 	fake := r.Fake()

@@ -144,13 +144,13 @@ func (r *Runner[S]) prepare(ctx context.Context) error {
 	}
 	rebalance, _ := client.OptValue(kgo.RebalanceTimeout).(time.Duration)
 	r.handover, r.balancers = rebalance/2, r.chooseBalancers(client)
-	partitions, _, err := describeTopics(ctx, client, r.options.Topics)
+	partitions, err := awaitTopics(ctx, client, r.options.Topics)
 	if err != nil {
 		return err
 	}
 	r.partitions.Store(partitions)
 	if r.options.RekeyTo != "" {
-		if _, _, err := describeTopics(ctx, client, []string{r.options.RekeyTo}); err != nil {
+		if _, err := awaitTopics(ctx, client, []string{r.options.RekeyTo}); err != nil {
 			return err
 		}
 	}
