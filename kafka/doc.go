@@ -32,7 +32,7 @@
 //   - CAIRNKWM, under the record key cairn.watermark: 1 the sender's partition, 2 their number, 3 watermark, 4 idle.
 //
 // Emitted records wait in parcels, in the sink cairn.kafka or in cairn.kafka.overflow. A parcel is a
-// CAIRNKOU record, then for each result: topic index, partition, timestamp, key, value, header count,
-// their keys and values, and its cause's topic index and offset. Numbers are zigzag varints. A timestamp or
-// offset is its difference from that of the result before. The record and all bytes follow their length, -1 for null.
+// CAIRNKOU record, then a Snappy block that has for each result: topic index, partition, timestamp, key, value,
+// header count, their keys and values, and its cause's topic index and offset. Numbers are zigzag varints. A timestamp
+// or offset is its difference from that of the result before. The record and all fields of bytes follow their length, -1 for null.
 package kafka

@@ -299,6 +299,10 @@ func TestOneRecordMayEmitMoreThanASinkHolds(t *testing.T) {
 	stuck.Remove()
 	r.runOnce()
 	r.wantEchoed(output, results+1)
+	// However well they compress, no transaction may unpack them all. Each ends in a marker, which takes an offset.
+	if markers := r.ReadAll(output)[results].Offset - results; markers < 3 {
+		t.Errorf("40 MiB of results are divided by %d markers", markers)
+	}
 	if r.handled.Load() != 2 {
 		t.Errorf("%d records were handled", r.handled.Load())
 	}

@@ -38,7 +38,9 @@ type outbox struct {
 	target *publish.Target
 	// writer is nil until the handler is open.
 	writer *sink.Writer[publish.Parcel]
-	open   publish.Parcel
+	open   publish.Packer
+	// saved is what compression has taken off the sink's uncut output. The limits apply to what a commit will unpack.
+	saved int
 
 	overflow *overflowRange
 	// parcels is declared only once it is needed.
@@ -48,7 +50,7 @@ type outbox struct {
 }
 
 func (o *outbox) send(record *kgo.Record, cause publish.Cause) error {
-	if o.open.Append(record, cause); len(o.open.Packed) >= parcelBytes {
+	if o.open.Append(record, cause); o.open.Size() >= parcelBytes {
 		o.seal()
 	}
 	return o.broken
@@ -57,26 +59,30 @@ func (o *outbox) send(record *kgo.Record, cause publish.Cause) error {
 func (o *outbox) overflowing() bool { return o.overflow.Head < o.overflow.Tail }
 
 func (o *outbox) hasRoom() bool {
-	return o.writer != nil && int64(o.gauge.Uncut)+o.gauge.Held.Load() < sinkBytes
+	return o.writer != nil && int64(o.gauge.Uncut+o.saved)+o.gauge.Held.Load() < sinkBytes
 }
 
-// waiting returns the bytes that the sink does not have yet, or cutBytes if they are many.
+// waiting returns the bytes that the sink does not count, or cutBytes if they are many.
 func (o *outbox) waiting() int {
 	if o.overflowing() {
 		return cutBytes
 	}
-	return len(o.open.Packed)
+	return o.open.Size() + o.saved
 }
 
 func (o *outbox) seal() {
-	switch {
-	case o.broken != nil || o.open.Count == 0:
+	switch parcel := o.open.Seal(); {
+	case o.broken != nil || parcel.Count == 0:
 	case o.hasRoom() && !o.overflowing():
-		o.broken = o.target.Add(o.writer, o.open)
+		o.broken = o.add(parcel)
 	default:
-		o.broken = o.spill()
+		o.broken = o.spill(parcel)
 	}
-	o.open = publish.Parcel{Packed: o.open.Packed[:0]}
+}
+
+func (o *outbox) add(parcel publish.Parcel) error {
+	o.saved += max(0, parcel.PlainSize()-len(parcel.Packed))
+	return o.target.Add(o.writer, parcel)
 }
 
 // cut gives the sink all that it has room for.
@@ -85,6 +91,7 @@ func (o *outbox) cut() error {
 		o.broken = o.refill()
 	}
 	o.seal()
+	o.saved = 0
 	return o.broken
 }
 
@@ -95,8 +102,8 @@ func (o *outbox) declare() (err error) {
 	return err
 }
 
-func (o *outbox) spill() error {
-	stored, err := publish.ParcelCodec.Append(nil, o.open)
+func (o *outbox) spill(parcel publish.Parcel) error {
+	stored, err := publish.ParcelCodec.Append(nil, parcel)
 	if err = errors.Join(err, o.declare()); err != nil {
 		return err
 	}
@@ -118,5 +125,5 @@ func (o *outbox) refill() error {
 		return fmt.Errorf("key %d of state %q: %w", key, overflowState, err)
 	}
 	o.overflow.Head++
-	return errors.Join(o.target.Add(o.writer, parcel), o.parcels.Clear(key))
+	return errors.Join(o.add(parcel), o.parcels.Clear(key))
 }

@@ -21,8 +21,8 @@ const longestTry = 4 * time.Minute
 // errNarrowed means that a try has failed, and the sieve knows more for the next.
 var errNarrowed = errors.New("a record was refused")
 
-// spareResults has memory for Parcel.Unpack, which would otherwise be the larger part of a commit's garbage.
-var spareResults = sync.Pool{New: func() any { return new([]Result) }}
+// spaces would otherwise be the larger part of a commit's garbage.
+var spaces = sync.Pool{New: func() any { return new(unpacked) }}
 
 // publication is one commit, over the transactions that it takes.
 type publication struct {
@@ -120,7 +120,7 @@ func (p *publication) resolveDoubt() (err error) {
 	}
 	var records []*kgo.Record
 	for _, parcel := range p.Results {
-		results, err := parcel.Unpack(nil)
+		results, err := parcel.unpack(new(unpacked))
 		if err != nil {
 			return err
 		}
@@ -179,14 +179,14 @@ func (p *publication) send(ctx context.Context, producer *producer) (sent int, e
 	}
 
 	number := 0
-	var used []*[]Result
+	var used []*unpacked
 	for _, parcel := range p.Results {
-		spare := spareResults.Get().(*[]Result)
-		results, err := parcel.Unpack(*spare)
+		space := spaces.Get().(*unpacked)
+		results, err := parcel.unpack(space)
 		if err != nil {
 			return sent, backoff.Permanent(err)
 		}
-		*spare, used = results, append(used, spare)
+		used = append(used, space)
 		for i := range results {
 			result, size := &results[i], Size(&results[i].Record)
 			number++
@@ -207,10 +207,10 @@ func (p *publication) send(ctx context.Context, producer *producer) (sent int, e
 			}
 		}
 	}
-	// After a failure the producer may still have some of them.
-	if err = flush(); err == nil {
-		for _, spare := range used {
-			spareResults.Put(spare)
+	// After a failure the producer may still have some of the records, and Config.Refused may have kept one.
+	if err = flush(); err == nil && len(p.dropped) == 0 {
+		for _, space := range used {
+			spaces.Put(space)
 		}
 	}
 	return sent, err

@@ -30,8 +30,8 @@ func TestReleasedResultsStillRead(t *testing.T) {
 		{kgo.Record{Topic: "a", Partition: 2, Timestamp: time.UnixMilli(1000), Key: []byte("k"), Headers: []kgo.RecordHeader{{Key: "h", Value: []byte{}}}}, Cause{"b", 70}},
 		{kgo.Record{Topic: "a", Timestamp: time.UnixMilli(999), Value: []byte("v")}, Cause{"b", 71}},
 	}
-	packed, _ := hex.DecodeString("0004d00f026b0102026800028c01" + "000001010276000202")
-	got, err := (&Parcel{Topics: []string{"a", "b"}, Count: 2, Packed: packed}).Unpack(nil)
+	packed, _ := hex.DecodeString("1758" + "0004d00f026b0102026800028c01" + "000001010276000202")
+	got, err := (&Parcel{Topics: []string{"a", "b"}, Count: 2, Packed: packed}).unpack(new(unpacked))
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}
@@ -62,8 +62,9 @@ func FuzzMarker(f *testing.F) {
 }
 
 func FuzzStoredParcel(f *testing.F) {
-	var seed Parcel
-	seed.Append(&kgo.Record{Topic: "a", Key: []byte("k")}, Cause{"b", 7})
+	var packer Packer
+	packer.Append(&kgo.Record{Topic: "a", Key: []byte("k")}, Cause{"b", 7})
+	seed := packer.Seal()
 	label, _ := parcelFormat.Encode(&seed)
 	f.Add(wiretest.Unsealed(label), seed.Packed)
 	f.Fuzz(func(t *testing.T, unsealed, packed []byte) {
@@ -72,7 +73,7 @@ func FuzzStoredParcel(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if results, err := p.Unpack(nil); err == nil && len(results) != p.Count {
+		if results, err := p.unpack(new(unpacked)); err == nil && len(results) != p.Count {
 			t.Errorf("%d results of %d", len(results), p.Count)
 		}
 	})

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -59,9 +60,10 @@ func (c *topic) newTarget() *Target {
 	return target
 }
 
-func (c *topic) parcel(row string) (parcel Parcel) {
-	parcel.Append(&kgo.Record{Topic: c.name, Value: []byte(row)}, Cause{})
-	return parcel
+func (c *topic) parcel(row string) Parcel {
+	var packer Packer
+	packer.Append(&kgo.Record{Topic: c.name, Value: []byte(row)}, Cause{})
+	return packer.Seal()
 }
 
 func (c *topic) NewWriter(store *cairn.Store) (sinktest.Writer, error) {
@@ -304,20 +306,20 @@ func TestSizeIsWhatTheClientCounts(t *testing.T) {
 }
 
 func FuzzParcel(f *testing.F) {
-	var seed Parcel
+	var seed Packer
 	seed.Append(&kgo.Record{Topic: "a", Key: []byte("k"), Headers: []kgo.RecordHeader{{Key: "h"}}}, Cause{"b", 7})
-	f.Add(seed.Packed, 1)
-	f.Add(seed.Packed[:9], 1)
-	f.Fuzz(func(t *testing.T, packed []byte, count int) {
-		results, err := (&Parcel{Topics: []string{"a", "b"}, Count: count, Packed: packed}).Unpack(nil)
+	f.Add(seed.plain, 1)
+	f.Add(seed.plain[:9], 1)
+	f.Fuzz(func(t *testing.T, plain []byte, count int) {
+		results, err := (&Parcel{Topics: []string{"a", "b"}, Count: count, Packed: s2.EncodeSnappy(nil, plain)}).unpack(new(unpacked))
 		if err != nil {
 			return
 		}
-		var again Parcel
+		var again Packer
 		for i := range results {
 			again.Append(&results[i].Record, results[i].Cause)
 		}
-		if second, err := again.Unpack(nil); err != nil || fmt.Sprint(second) != fmt.Sprint(results) {
+		if second, err := new(again.Seal()).unpack(new(unpacked)); err != nil || fmt.Sprint(second) != fmt.Sprint(results) {
 			t.Errorf("%v is packed again as %v, %v", results, second, err)
 		}
 	})
