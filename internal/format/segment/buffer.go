@@ -94,6 +94,7 @@ func (b *Buffer) Append(op Op, key, value []byte) Stamp {
 		b.data = grown
 	}
 	b.data = b.data[:end]
+	fetchAhead(b.data[at:cap(b.data)], end-at)
 	header := uint64(len(value))<<32 | uint64(len(key))<<8 | uint64(op)
 	record := b.data[at:]
 	binary.LittleEndian.PutUint64(record, header)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
+	"github.com/cairn-state/cairn/internal/sys/prefetch"
 	"github.com/cairn-state/cairn/ref"
 )
 
@@ -122,7 +123,17 @@ func (d *Draft) fillBlocks(segment []byte, cursors []blockCursor, firstGroup int
 func nextRecord(data []byte) (op Op, keySize int, body []byte) {
 	header := binary.LittleEndian.Uint64(data)
 	keySize = int(uint32(header) >> 8)
-	return Op(header), keySize, data[draftHeaderSize:][:keySize+int(header>>32)]
+	body = data[draftHeaderSize:][:keySize+int(header>>32)]
+	fetchAhead(data, draftHeaderSize+len(body))
+	return Op(header), keySize, body
+}
+
+// fetchAhead asks for as much memory as a record at the start of data takes, some way past that.
+func fetchAhead(data []byte, size int) {
+	const distance = 32 * prefetch.Line
+	if len(data) > distance {
+		prefetch.Bytes(data[distance:min(len(data), distance+min(size, distance))])
+	}
 }
 
 // repeats reports whether a record inherits all its fields.
