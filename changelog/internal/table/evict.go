@@ -89,8 +89,9 @@ func (t *Table) trimChunk(number, limit int) (looked int, freed bool) {
 // sweep cools the entries of a chunk, and evicts those that are cold.
 func (t *Table) sweep(s *shard, number int, urgent bool) {
 	again := slices.Contains(s.heads[:], number)
+	ahead := scout{s: s, data: t.arena.chunks.values[number].data}
 	t.arena.eachEntry(number, func(at spot) {
-		if at.cool() && !urgent {
+		if ahead.pass(at.addr.offset()); at.cool() && !urgent {
 			again = true
 		} else if t.evict(s, at); !at.has(dead) && at.word().stamp() < s.applied {
 			again = true

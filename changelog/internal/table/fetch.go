@@ -16,6 +16,35 @@ func (p page) fetchMembers() {
 	prefetch.Bytes(p.entry[len(p.entry)-min(p.edge(p.length()), maxFetch):])
 }
 
+func (ix *index) fetch(hash uint32) {
+	prefetch.Bytes(ix.slots[ix.home(uint64(hash)<<32)*slotSize:][:slotSize])
+}
+
+// scout goes ahead of a sweep through a chunk, and asks for what an eviction will touch.
+type scout struct {
+	s    *shard
+	data []byte
+	at   int
+}
+
+// pass moves the scout some way past an offset.
+func (c *scout) pass(offset int) {
+	const distance = 8 * prefetch.Line
+	for c.at < min(offset+distance, len(c.data)) {
+		e := entry(c.data[c.at:])
+		c.at += e.size()
+		entry(c.data[min(c.at+distance, len(c.data)):]).fetch(min(e.size(), distance))
+		if e.has(dead|maxHeat) || e.word().stamp() >= c.s.applied {
+			continue
+		}
+		hash := hashOf(e.key())
+		if c.s.index.fetch(hash); len(c.s.filter.words) > 0 {
+			word, _ := c.s.filter.locate(hash)
+			prefetch.Bytes(word[:1])
+		}
+	}
+}
+
 // fetchSlot, fetchEntry and fetchPlace each go one step further than the one before.
 func (t *Table) fetchSlot(w *queuedWrite) {
 	s := t.shardOf(w.key)
@@ -25,7 +54,7 @@ func (t *Table) fetchSlot(w *queuedWrite) {
 	if isPoint(w.key) && len(s.seats.chunks) > 0 {
 		s.seats.pairOf(w.hash).fetch(pairSize)
 	} else {
-		prefetch.Bytes(s.index.slots[s.index.home(uint64(w.sought)<<32)*slotSize:][:slotSize])
+		s.index.fetch(w.sought)
 	}
 }
 
