@@ -24,9 +24,12 @@ type benchJob struct {
 	advance func(int64) error
 }
 
-// measure brings a job to a steady state and then times it, with a checkpoint each second.
-func measure(b *testing.B, keyCount int, warmUp, millisPerRecord int64, declare func(*cairn.Store) benchJob) {
-	store := open(b, cairn.Options{Location: b.TempDir(), WorkDir: b.TempDir(), Checkpoints: cairn.CheckpointPolicy{Every: time.Second}})
+// warm brings a job with a checkpoint each second to a steady state, and returns what gives it a record.
+func warm(b *testing.B, keyCount int, warmUp, millisPerRecord int64, declare func(*cairn.Store) benchJob) func() {
+	store := open(b, cairn.Options{
+		Location: b.TempDir(), WorkDir: b.TempDir(), Checkpoints: cairn.CheckpointPolicy{Every: time.Second},
+		Resources: cairn.NewResources(cairn.ResourceOptions{}),
+	})
 	job, random := declare(store), rand.New(rand.NewPCG(1, 2))
 	fill := func(data []byte) []byte {
 		for i := 0; i < len(data); i += 8 {
@@ -54,79 +57,85 @@ func measure(b *testing.B, keyCount int, warmUp, millisPerRecord int64, declare 
 	for number < warmUp {
 		record()
 	}
+	return record
+}
+
+// race times two jobs in turns, so that a host whose speed drifts treats both alike.
+func race(b *testing.B, peer, subject func()) {
+	var took [2]time.Duration
 	for b.Loop() {
-		record()
+		for i, record := range []func(){peer, subject} {
+			start := time.Now()
+			for range benchSpan {
+				record()
+			}
+			took[i] += time.Since(start)
+		}
 	}
-	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "records/s")
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(b.N*benchSpan)/took[0].Seconds(), "peer-records/s")
+	b.ReportMetric(float64(b.N*benchSpan)/took[1].Seconds(), "records/s")
+	b.ReportMetric(took[0].Seconds()/took[1].Seconds(), "ratio")
 }
 
 func BenchmarkTumbling(b *testing.B) {
-	b.Run("by-hand", func(b *testing.B) {
-		measure(b, benchKeys, 2*benchSpan, 1, func(store *cairn.Store) benchJob {
-			windows := state.Namespaced(codec.String, codec.Int64)
-			events, ends := must(state.NewList(store, "events", windows, codec.Bytes)), must(state.NewEventTimers(store, "ends", windows))
-			add := func(key string, at int64, event []byte) error {
-				w := state.In(key, at-at%benchSpan+benchSpan-1)
-				check(events.Append(w, event))
-				return ends.Set(w, w.Namespace)
+	byHand := warm(b, benchKeys, 2*benchSpan, 1, func(store *cairn.Store) benchJob {
+		windows := state.Namespaced(codec.String, codec.Int64)
+		events, ends := must(state.NewList(store, "events", windows, codec.Bytes)), must(state.NewEventTimers(store, "ends", windows))
+		add := func(key string, at int64, event []byte) error {
+			w := state.In(key, at-at%benchSpan+benchSpan-1)
+			check(events.Append(w, event))
+			return ends.Set(w, w.Namespace)
+		}
+		fire := func(w state.Scoped[string, int64], _ int64) error {
+			for _, err := range events.All(w) {
+				check(err)
 			}
-			fire := func(w state.Scoped[string, int64], _ int64) error {
-				for _, err := range events.All(w) {
-					check(err)
-				}
-				return events.Clear(w)
-			}
-			return benchJob{add, func(to int64) error { return ends.Advance(to, fire) }}
-		})
+			return events.Clear(w)
+		}
+		return benchJob{add, func(to int64) error { return ends.Advance(to, fire) }}
 	})
-	b.Run("window", func(b *testing.B) {
-		measure(b, benchKeys, 2*benchSpan, 1, func(store *cairn.Store) benchJob {
-			w := must(window.Collect(store, "events", codec.String, window.Tumbling(millis(benchSpan)), codec.Bytes, ignore, ignore))
-			return benchJob{w.Add, w.Advance}
-		})
-	})
+	race(b, byHand, warm(b, benchKeys, 2*benchSpan, 1, func(store *cairn.Store) benchJob {
+		w := must(window.Collect(store, "events", codec.String, window.Tumbling(millis(benchSpan)), codec.Bytes, ignore, ignore))
+		return benchJob{w.Add, w.Advance}
+	}))
 }
 
-// In both, a record is stored, read by ten others, and removed by a timer. "by-hand" has the states of the join workload.
+// In both, a record is stored, read by ten others, and removed by a timer. The peer has the states of the join workload.
 func BenchmarkIntervalJoin(b *testing.B) {
-	b.Run("by-hand", func(b *testing.B) {
-		measure(b, benchKeys, 2*benchSpan, 1, func(store *cairn.Store) benchJob {
-			events := must(state.NewMap(store, "events", codec.String, codec.Int64, codec.Bytes))
-			ends := must(state.NewEventTimers(store, "ends", state.Namespaced(codec.String, codec.Int64)))
-			add := func(key string, at int64, event []byte) error {
-				for _, err := range events.All(key) {
-					check(err)
-				}
-				check(events.Put(key, at, event))
-				return ends.Set(state.In(key, int64(0)), at+benchSpan)
+	byHand := warm(b, benchKeys, 2*benchSpan, 1, func(store *cairn.Store) benchJob {
+		events := must(state.NewMap(store, "events", codec.String, codec.Int64, codec.Bytes))
+		ends := must(state.NewEventTimers(store, "ends", state.Namespaced(codec.String, codec.Int64)))
+		add := func(key string, at int64, event []byte) error {
+			for _, err := range events.All(key) {
+				check(err)
 			}
-			fire := func(end state.Scoped[string, int64], at int64) error { return events.Delete(end.Key, at-benchSpan) }
-			return benchJob{add, func(to int64) error { return ends.Advance(to, fire) }}
-		})
+			check(events.Put(key, at, event))
+			return ends.Set(state.In(key, int64(0)), at+benchSpan)
+		}
+		fire := func(end state.Scoped[string, int64], at int64) error { return events.Delete(end.Key, at-benchSpan) }
+		return benchJob{add, func(to int64) error { return ends.Advance(to, fire) }}
 	})
-	b.Run("window", func(b *testing.B) {
-		// Half the keys, each with two sides, make as many rows of the same length.
-		measure(b, benchKeys/2, 2*benchSpan, 1, func(store *cairn.Store) benchJob {
-			events := window.Side[string, []byte]{Records: codec.Bytes, Late: ignore[window.Late[string, []byte]]}
-			j := must(window.NewIntervalJoin(store, "events", codec.String, window.Between(-millis(benchSpan), millis(benchSpan)), events, events, ignore))
-			return benchJob{func(key string, at int64, event []byte) error {
-				if at%2 == 0 {
-					return j.AddLeft(key, at, event)
-				}
-				return j.AddRight(key, at, event)
-			}, j.Advance}
-		})
-	})
+	// Half the keys, each with two sides, make as many rows of the same length.
+	race(b, byHand, warm(b, benchKeys/2, 2*benchSpan, 1, func(store *cairn.Store) benchJob {
+		events := window.Side[string, []byte]{Records: codec.Bytes, Late: ignore[window.Late[string, []byte]]}
+		j := must(window.NewIntervalJoin(store, "events", codec.String, window.Between(-millis(benchSpan), millis(benchSpan)), events, events, ignore))
+		return benchJob{func(key string, at int64, event []byte) error {
+			if at%2 == 0 {
+				return j.AddLeft(key, at, event)
+			}
+			return j.AddRight(key, at, event)
+		}, j.Advance}
+	}))
 }
 
-// Each of 200 keys has 30 records a minute, and over a day has passed before the timing starts.
+// Each of 200 keys has 30 records a minute, and over a day has passed before the timing starts. Eighteen turns cover another.
 func BenchmarkDayLongSum(b *testing.B) {
-	for name, shape := range map[string]window.Shape{"tumbling": window.Tumbling(24 * time.Hour), "sliding": window.Sliding(24*time.Hour, time.Minute)} {
-		b.Run(name, func(b *testing.B) {
-			measure(b, 200, 9_000_000, 10, func(store *cairn.Store) benchJob {
-				w := must(window.Reduce(store, "sums", codec.String, shape, codec.Int, sum, ignore, ignore))
-				return benchJob{func(key string, at int64, event []byte) error { return w.Add(key, at, int(event[0])) }, w.Advance}
-			})
+	job := func(shape window.Shape) func() {
+		return warm(b, 200, 9_000_000, 10, func(store *cairn.Store) benchJob {
+			w := must(window.Reduce(store, "sums", codec.String, shape, codec.Int, sum, ignore, ignore))
+			return benchJob{func(key string, at int64, event []byte) error { return w.Add(key, at, int(event[0])) }, w.Advance}
 		})
 	}
+	race(b, job(window.Tumbling(24*time.Hour)), job(window.Sliding(24*time.Hour, time.Minute)))
 }
