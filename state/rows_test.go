@@ -25,3 +25,23 @@ func TestKeysSkipsTheRestOfEachRow(t *testing.T) {
 		t.Errorf("%d steps for four keys", steps)
 	}
 }
+
+func TestAScanReadsAheadAsFarAsTheLastOneWent(t *testing.T) {
+	r := newRig(t)
+	maps := r.maps()
+	for i := range int64(100) {
+		ok(t, maps.Put("key", i, i))
+	}
+	stepsToFirst := func() uint64 {
+		before := r.scanSteps()
+		for _, err := range maps.All("key") {
+			ok(t, err)
+			break
+		}
+		return r.scanSteps() - before
+	}
+	usual := stepsToFirst()
+	equal(t, stepsToFirst(), 1)
+	equal(t, len(all(maps.All("key"))), 100)
+	equal(t, stepsToFirst(), usual)
+}

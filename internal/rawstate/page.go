@@ -1,8 +1,8 @@
 package rawstate
 
 const (
-	// A scan doubles its page size before every page.
-	firstPage    = 8
+	// A scan's pages double from usualPage. Its first is smaller if the scan before it stopped early.
+	usualPage    = 16
 	maxPage      = 1024
 	maxPageBytes = 256 << 10
 )

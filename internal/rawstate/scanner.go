@@ -2,6 +2,7 @@ package rawstate
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
@@ -36,6 +37,8 @@ type Scanner struct {
 	next     int
 	pageSize int
 	more     bool
+	// taken counts the entries that Next has come to.
+	taken int
 	// stale is set when a change ahead of Key has outdated the rest of the page.
 	stale bool
 	// collect is addToPage, bound once so that scans do not allocate.
@@ -67,7 +70,7 @@ func (t *Table) newScanner(read Read) *Scanner {
 		s = &Scanner{}
 		s.collect = s.addToPage
 	}
-	s.table, s.read, s.pageSize, s.more = t, read, firstPage, true
+	s.table, s.read, s.pageSize, s.more = t, read, cmp.Or(t.firstPage, usualPage), true
 	t.scanners = append(t.scanners, s)
 	return s
 }
@@ -77,8 +80,13 @@ func (s *Scanner) Close() {
 	t := s.table
 	i := slices.Index(t.scanners, s)
 	t.scanners = append(t.scanners[:i], t.scanners[i+1:]...)
+	if s.more || s.next < s.page.len() {
+		t.firstPage = min(s.taken, usualPage)
+	} else if s.taken >= t.firstPage {
+		t.firstPage = 0
+	}
 	s.page.reset()
-	s.Key, s.Value, s.err, s.cursor, s.next, s.stale = nil, nil, nil, nil, 0, false
+	s.Key, s.Value, s.err, s.cursor, s.next, s.taken, s.stale = nil, nil, nil, nil, 0, 0, false
 	s.row, s.lower, s.upper, s.passed, s.reverse = s.row[:0], s.lower[:0], s.upper[:0], s.passed[:0], false
 	t.store.spare = append(t.store.spare, s)
 }
@@ -94,17 +102,18 @@ func (s *Scanner) Next() bool {
 		}
 		if s.stale && s.cursor == nil {
 			// A loop that keeps writing ahead would waste large pages.
-			s.next, s.more, s.pageSize = s.page.len(), true, 1
+			s.next, s.more, s.pageSize = s.page.len(), true, 2
 		}
 		if s.next == s.page.len() {
 			if !s.more {
 				break
 			}
 			s.err = s.fill()
+			s.pageSize = min(max(2*s.pageSize, usualPage), maxPage)
 			continue
 		}
 		s.Key, s.Value = s.page.at(s.next)
-		s.next++
+		s.next, s.taken = s.next+1, s.taken+1
 		if s.inPassedRow() {
 			continue
 		}
@@ -142,7 +151,7 @@ func (s *Scanner) fill() error {
 	switch {
 	case s.inPassedRow():
 		s.cursor.Seek(layout.AppendRowEnd(s.passed))
-		s.pageSize = firstPage
+		s.pageSize = usualPage
 	case s.Key == nil || s.cursor != nil:
 	case s.reverse:
 		s.upper = append(s.upper[:0], s.Key...)
@@ -151,7 +160,6 @@ func (s *Scanner) fill() error {
 	}
 	s.page.reset()
 	s.Key, s.next, s.more, s.stale = nil, 0, false, false
-	s.pageSize = min(2*s.pageSize, maxPage)
 	if s.cursor != nil {
 		done, err := s.cursor.Next(s.collect)
 		s.more = !done

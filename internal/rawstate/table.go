@@ -13,6 +13,8 @@ type Table struct {
 	*entry
 	id       statebackend.StateID
 	scanners []*Scanner
+	// firstPage is how far a scan went before its caller stopped it, or 0 once one has gone further.
+	firstPage int
 	// refreshed holds the value that the last read stamped anew.
 	refreshed []byte
 	// expiries has one for each cohort, or none without a TTL.
