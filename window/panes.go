@@ -118,6 +118,9 @@ func (p *foldedPanes[K, V, Acc, Out]) extend(key K, steps *state.Map[K, int64, A
 }
 
 func (p *foldedPanes[K, V, Acc, Out]) Trim(key K, before int64) (int64, bool, error) {
+	if err := p.trimHeads(key, before+p.block); err != nil {
+		return 0, false, err
+	}
 	for pane, err := range p.index.All(key) {
 		at := pane.Key
 		if err != nil || at >= before {
@@ -128,6 +131,20 @@ func (p *foldedPanes[K, V, Acc, Out]) Trim(key K, before int64) (int64, bool, er
 		}
 	}
 	return 0, false, nil
+}
+
+// trimHeads keeps only the last of the heads below the end of the first open window, since no read starts from another.
+func (p *foldedPanes[K, V, Acc, Out]) trimHeads(key K, end int64) error {
+	previous := end
+	for head, err := range p.heads.Range(key, state.Below(end)) {
+		if err == nil && previous < end {
+			err = p.heads.Delete(key, previous)
+		}
+		if previous = head.Key; err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // first returns the first item of a loop over state, if it has one.

@@ -135,12 +135,21 @@ func TestOverlapCostsNoMoreUpdatesAndFewMerges(t *testing.T) {
 		Merge:  func(a, b int) int { merges++; return a + b },
 		Result: func(acc int) int { results++; return acc },
 	}
-	w := must(window.Aggregate(open(t, inMemory()), "day", codec.String, window.Sliding(24*time.Hour, time.Minute), codec.Int, counting, ignore, ignore))
+	store := open(t, inMemory())
+	w := must(window.Aggregate(store, "day", codec.String, window.Sliding(24*time.Hour, time.Minute), codec.Int, counting, ignore, ignore))
 	for i := range int64(records) {
 		check(errors.Join(w.Add("a", i*minute, 1), w.Advance(i*minute-1)))
 	}
 	if adds != records || results != records-1 || merges > 3*results {
 		t.Errorf("%d records took %d updates, and %d results took %d merges", records, adds, results, merges)
+	}
+	heads := 0
+	for _, err := range must(state.NewMap(store, "day#heads", codec.String, codec.Int64, codec.Int)).All("a") {
+		check(err)
+		heads++
+	}
+	if heads != 1 {
+		t.Errorf("%d running merges are kept, of which the next window needs one", heads)
 	}
 }
 
