@@ -17,6 +17,7 @@ import (
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/outage"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
@@ -65,6 +66,7 @@ type Config struct {
 // goroutine may call what.
 type Backend struct {
 	config Config
+	pools  offheap.Pools
 	// ctx ends at Close, which then waits for the workers.
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -129,6 +131,7 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 	}
 	b := &Backend{
 		config:     config,
+		pools:      offheap.Of(config.Budget),
 		readers:    []statebackend.Reader{config.Delegate.NewReader()},
 		wakeFeeder: mailbox.NewSignal(),
 		progress:   mailbox.NewSignal(),
@@ -137,7 +140,8 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 	b.ctx, b.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	b.waits, b.interrupt = context.WithCancelCause(b.ctx)
 	b.mu.log = newHistory(parts)
-	b.table = table.New(&b.open, config.Groups)
+	b.open = segment.NewBuffer(b.pools)
+	b.table = table.New(&b.open, config.Groups, b.pools)
 	b.workers.Go(b.feed)
 	if err := b.replay(ctx, parts); err != nil {
 		return nil, errors.Join(fmt.Errorf("replay changelog: %w", err), b.Close())
@@ -240,6 +244,7 @@ func (b *Backend) Close() error {
 	}
 	b.table.Free()
 	b.open.Free()
+	b.pools.Cool()
 	b.counts.ownerBytes = 0
 	b.mu.Lock()
 	b.mu.published = b.counts

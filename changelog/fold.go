@@ -49,7 +49,7 @@ func (b *Backend) storeFolded(ctx context.Context, log []ref.Object) (stored []r
 	memory := int64(limitsFor(b.config.Budget.Changelog()).share / 4)
 	b.withTable(func() { b.downloaded = memory })
 	defer b.withTable(func() { b.downloaded = 0 })
-	err = replay.Fold(ctx, b.config.Storage, log, b.config.Groups, memory, func(ctx context.Context, segment []byte) error {
+	err = replay.Fold(ctx, b.config.Storage, log, b.config.Groups, b.pools.Sequential, memory, func(ctx context.Context, segment []byte) error {
 		object, err := b.config.Objects.Put(ctx, bytes.NewReader(segment), int64(len(segment)))
 		if err == nil {
 			stored = append(stored, object)

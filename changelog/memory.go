@@ -5,7 +5,6 @@ import (
 
 	"github.com/cairn-state/cairn/changelog/internal/table"
 	"github.com/cairn-state/cairn/internal/format/segment"
-	"github.com/cairn-state/cairn/internal/sys/offheap"
 )
 
 const (
@@ -84,7 +83,7 @@ func (b *Backend) review(effort int) (excess int, unfinished bool) {
 	log := b.observe()
 	limit := b.limits.table(log)
 	if unfinished = b.table.Trim(limit, effort); log > b.limits.share/5 {
-		offheap.Random.Squeeze() // the log takes what the table gives up, but not the same pages
+		b.pools.Random.Squeeze() // the log takes what the table gives up, but not the same pages
 	}
 	// With a second batch in hand the feeder need not wait for the owner. What is not dirty can
 	// be in the way too, if it shares its pages or chunks with what is: spare room, and a little garbage.

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/cairn-state/cairn/changelog"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -203,6 +205,25 @@ func TestAStoreTakesNoShareUntilItIsUsed(t *testing.T) {
 	if alone != whole || budget.Changelog() != whole/2 {
 		t.Errorf("of %d bytes, one store in use had %d, and each of two %d", whole, alone, budget.Changelog())
 	}
+}
+
+func TestCloseGivesBackTheWarmMemoryOfItsOwnBudget(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("buffers are on the Go heap")
+	}
+	budgets := []*statebackend.Budget{statebackend.NewBudget(largeBudget), statebackend.NewBudget(largeBudget)}
+	var freed [][]byte
+	for _, budget := range budgets {
+		pool := offheap.Of(budget).Sequential
+		buffer := pool.Alloc(1 << 20)
+		buffer[0], freed = 1, append(freed, buffer)
+		pool.Free(buffer)
+	}
+	must(t, setup{adjust: func(c *changelog.Config) { c.Budget = budgets[0] }}.open(t).Close())
+	if freed[0][0] != 0 || freed[1][0] != 1 { // a page that was given back reads as zeros
+		t.Errorf("its budget's page begins with %d, and the other's with %d", freed[0][0], freed[1][0])
+	}
+	runtime.KeepAlive(budgets)
 }
 
 func TestKeysInUseOutlastAScan(t *testing.T) {

@@ -28,7 +28,7 @@ func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
 		b.withTable(b.join)
 	}
 	share := int64(limitsFor(b.config.Budget.Changelog()).share)
-	log := replay.NewLog(parts, share)
+	log := replay.NewLog(parts, b.pools.Sequential, share)
 	b.withTable(func() {
 		b.replaying, b.downloaded = true, log.Memory()
 		b.upkeep()

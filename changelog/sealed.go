@@ -1,7 +1,5 @@
 package changelog
 
-import "github.com/cairn-state/cairn/internal/sys/offheap"
-
 // segmentOverhead estimates the bookkeeping of a sealed segment.
 const segmentOverhead = 512
 
@@ -30,7 +28,7 @@ func (b *Backend) detach() (start func()) {
 			cost := len(data) + segmentOverhead
 			b.charge(cost - draftCost)
 			b.upload(u, data)
-			offheap.Sequential.Free(data)
+			b.pools.Sequential.Free(data)
 			b.charge(-cost)
 		})
 		if b.config.OnSeal != nil {

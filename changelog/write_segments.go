@@ -7,7 +7,6 @@ import (
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/segment"
-	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -20,17 +19,14 @@ const writtenSegmentSize = 8 << 20
 // to emit. No changes make no segments.
 func WriteSegments(changes iter.Seq[statebackend.Change], emit func(segment []byte) error) error {
 	var open segment.Buffer
-	defer open.Free()
 	var groups ref.Range
 	flush := func() error {
 		draft := open.Seal()
-		defer draft.Free()
 		if draft.Records() == 0 {
 			return nil
 		}
 		encoded, _ := draft.Encode(groups)
-		defer offheap.Sequential.Free(encoded)
-		return emit(bytes.Clone(encoded))
+		return emit(encoded)
 	}
 	var previous []byte
 	for change := range changes {

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -15,7 +16,9 @@ const batchesPerFold = 4
 
 // Fold emits segments that add up to the same changes as the given ones, within so many bytes of
 // memory. It takes a few key groups at a time, so a key keeps one record unless its group alone is too large.
-func Fold(ctx context.Context, store storage.Storage, log []ref.Object, groups ref.Range, memory int64, emit func(context.Context, []byte) error) error {
+func Fold(ctx context.Context, store storage.Storage, log []ref.Object, groups ref.Range,
+	pool *offheap.Pool, memory int64, emit func(context.Context, []byte) error,
+) error {
 	batchSize, requests := min(memory/batchesPerFold, segment.MaxSize/4), requestsFor(memory)
 	indexes, err := readIndexes(ctx, store, log, requests)
 	if err != nil {
@@ -23,7 +26,7 @@ func Fold(ctx context.Context, store storage.Storage, log []ref.Object, groups r
 	}
 	var merger segment.Merger
 	for _, stretch := range divide(groups, indexes, batchSize) {
-		l := &Log{batchSize: batchSize, requests: requests}
+		l := &Log{pool: pool, batchSize: batchSize, requests: requests}
 		for i, index := range indexes {
 			if _, size := index.Within(stretch).Span(); size > 0 {
 				l.pieces = append(l.pieces, piece{object: log[i], groups: stretch, size: size})

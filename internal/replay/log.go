@@ -30,6 +30,7 @@ const (
 
 // Log is the logs of some parts, one after another.
 type Log struct {
+	pool   *offheap.Pool
 	pieces []piece
 	// Size is that of all the segments.
 	Size      int64
@@ -47,9 +48,9 @@ type piece struct {
 	blocks []segment.Block
 }
 
-// NewLog plans the download of the parts' logs within so many bytes of memory.
-func NewLog(parts []ref.Part, memory int64) *Log {
-	l := &Log{batchSize: memory / 4, requests: requestsFor(memory)}
+// NewLog plans the download of the parts' logs within so many bytes of a pool.
+func NewLog(parts []ref.Part, pool *offheap.Pool, memory int64) *Log {
+	l := &Log{pool: pool, batchSize: memory / 4, requests: requestsFor(memory)}
 	for _, part := range parts {
 		for _, s := range part.Log {
 			l.pieces, l.Size = append(l.pieces, piece{object: s.Object, groups: part.Groups, size: s.Object.Size}), l.Size+s.Object.Size
@@ -72,7 +73,7 @@ func (l *Log) Memory() int64 { return min(l.Size, 2*l.batchSize) }
 // Download lends the segments to consume in order, a batch at a time. It fetches each batch
 // while the one before is being consumed. A missing or altered segment gives a *ref.DamageError.
 func (l *Log) Download(ctx context.Context, store storage.Storage, consume func(context.Context, [][]segment.Block) error) error {
-	defer freePieces(l.pieces)
+	defer l.free(l.pieces)
 	var current []piece
 	for rest := l.pieces; len(rest) > 0 || len(current) > 0; {
 		next := rest[:batchLength(rest, l.batchSize)]
@@ -82,12 +83,12 @@ func (l *Log) Download(ctx context.Context, store storage.Storage, consume func(
 			group.Go(func() error { return consume(ctx, blocksOf(current)) })
 		}
 		for i := range next {
-			group.Go(func() error { return next[i].fetch(ctx, store) })
+			group.Go(func() error { return next[i].fetch(ctx, store, l.pool) })
 		}
 		if err := group.Wait(); err != nil {
 			return err
 		}
-		freePieces(current)
+		l.free(current)
 		current, rest = next, rest[len(next):]
 	}
 	return nil
@@ -110,15 +111,15 @@ func blocksOf(pieces []piece) [][]segment.Block {
 	return blocks
 }
 
-func freePieces(pieces []piece) {
+func (l *Log) free(pieces []piece) {
 	for i := range pieces {
-		offheap.Sequential.Free(pieces[i].data)
+		l.pool.Free(pieces[i].data)
 		pieces[i].data, pieces[i].blocks = nil, nil
 	}
 }
 
 // fetch reads a segment's index, and then only the blocks of the piece's key groups.
-func (p *piece) fetch(ctx context.Context, store storage.Storage) error {
+func (p *piece) fetch(ctx context.Context, store storage.Storage, pool *offheap.Pool) error {
 	source := &rangeReader{ctx: ctx, store: store, object: p.object}
 	index, err := segment.ReadIndex(source, p.object)
 	if err != nil {
@@ -126,7 +127,7 @@ func (p *piece) fetch(ctx context.Context, store storage.Storage) error {
 	}
 	owned := index.Within(p.groups)
 	offset, size := owned.Span()
-	p.data = offheap.Sequential.Alloc(int(size))
+	p.data = pool.Alloc(int(size))
 	offheap.Populate(p.data)
 	fromHead := copy(p.data, source.head[min(offset, int64(len(source.head))):])
 	if err := source.fetch(offset+int64(fromHead), p.data[fromHead:]); err != nil {

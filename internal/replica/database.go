@@ -10,6 +10,7 @@ import (
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/replay"
 	"github.com/cairn-state/cairn/internal/restore"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -92,7 +93,7 @@ func (d *database) advance(ctx, abandon context.Context, to position) error {
 	route, _ := d.at.routeTo(to)
 	_, rest := route.split()
 	// A database that is being built beside this one has the other half of the memory.
-	log := replay.NewLog(rest, d.config.Budget.Changelog()/2)
+	log := replay.NewLog(rest, offheap.Of(d.config.Budget).Sequential, d.config.Budget.Changelog()/2)
 	err := log.Download(ctx, d.config.Storage, func(_ context.Context, segments [][]segment.Block) error {
 		if err := replay.Apply(abandon, d.delegate, segments); err != nil {
 			d.spoiled = true

@@ -17,6 +17,7 @@ import (
 	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/restore"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
@@ -186,5 +187,6 @@ func (r *Replica) shutDown(cause error, spared *database) {
 		}
 	}
 	r.background.Wait()
+	offheap.Of(r.config.Budget).Cool()
 	r.config.Budget.Leave()
 }

@@ -74,22 +74,23 @@ type chunk struct {
 
 func stateBit(key []byte) uint64 { return 1 << (bytekey.StateOf(key) % 64) }
 
-// pool spares a large entry huge pages, which would round its memory up.
-func (c *chunk) pool() *offheap.Pool {
-	if c.alone {
-		return offheap.Sequential
-	}
-	return offheap.Random
-}
-
 // arena is a queue of chunks. Entries are added at the end of a chunk, and a chunk
 // is freed as a whole, so free space never fragments.
 type arena struct {
+	offheap.Pools
 	chunks   numbered[chunk]
 	queue    []int // numbers, in the order in which Trim comes to them
 	maxChunk int
 	// size adds up that of the chunks, and seats that of the seats among them. Free seats are not garbage.
 	size, seats, garbage int
+}
+
+// poolOf spares a large entry huge pages, which would round its memory up.
+func (a *arena) poolOf(c *chunk) *offheap.Pool {
+	if c.alone {
+		return a.Sequential
+	}
+	return a.Random
 }
 
 func (a *arena) chunkOf(addr address) *chunk { return &a.chunks.values[addr.chunk()] }
@@ -121,7 +122,7 @@ func (t *Table) alloc(s *shard, key []byte, size int) spot {
 }
 
 func (a *arena) addChunk(c chunk) int {
-	c.data = c.pool().Alloc(int(c.size))[:0]
+	c.data = a.poolOf(&c).Alloc(int(c.size))[:0]
 	number := a.chunks.add(c)
 	a.queue, a.size = append(a.queue, number), a.size+int(c.size)
 	return number
@@ -144,7 +145,7 @@ func (a *arena) isWorthEmptying(c *chunk) bool {
 func (a *arena) dropChunk(number int) {
 	c := &a.chunks.values[number]
 	a.size, a.garbage = a.size-int(c.size), a.garbage-int(c.garbage)
-	c.pool().Free(c.data)
+	a.poolOf(c).Free(c.data)
 	a.chunks.remove(number)
 }
 

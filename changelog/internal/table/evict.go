@@ -14,7 +14,7 @@ func (t *Table) Trim(limit, effort int) (unfinished bool) {
 	for i := range t.shards {
 		effort -= t.reviewSeating(&t.shards[i], limit, effort)
 		if f := &t.shards[i].filter; len(f.words) > t.filterSize {
-			t.overhead += f.resize(t.filterSize)
+			t.overhead += f.resize(t.arena.Random, t.filterSize)
 		}
 	}
 	for ; len(t.unpruned) > 0 && effort > 0; t.unpruned = t.unpruned[1:] {

@@ -49,18 +49,16 @@ func (f *filter) add(hash uint32) {
 }
 
 // resize repeats or folds the words, which loses nothing. It returns how much the memory grew.
-func (f *filter) resize(size int) (grown int) {
+func (f *filter) resize(pool *offheap.Pool, size int) (grown int) {
 	old := *f
-	f.words = offheap.Random.Alloc(size)
+	f.words = pool.Alloc(size)
 	clear(f.words)
 	for i := 0; len(old.words) > 0 && i < max(size, len(old.words)); i++ {
 		f.words[i&(size-1)] |= old.words[i&(len(old.words)-1)]
 	}
-	old.free()
+	pool.Free(old.words)
 	return size - len(old.words)
 }
-
-func (f *filter) free() { offheap.Random.Free(f.words) }
 
 // forget removes a point or a row that the delegate may have.
 func (t *Table) forget(s *shard, at spot) {
@@ -71,7 +69,7 @@ func (t *Table) forget(s *shard, at spot) {
 			size = max(size/8, minFilter)
 		}
 		if len(f.words) < size {
-			t.overhead += f.resize(size)
+			t.overhead += f.resize(t.arena.Random, size)
 		}
 		f.add(at.hash)
 	}

@@ -29,7 +29,6 @@ type index struct {
 func (ix *index) get(i int) uint64       { return binary.LittleEndian.Uint64(ix.slots[i*slotSize:]) }
 func (ix *index) set(i int, slot uint64) { binary.LittleEndian.PutUint64(ix.slots[i*slotSize:], slot) }
 func (ix *index) home(slot uint64) int   { return int(slot >> (ix.shift & 63)) }
-func (ix *index) free()                  { offheap.Random.Free(ix.slots) }
 
 // seek returns the first place from a slot's home on that holds want.
 func (ix *index) seek(slot, want uint64) int {
@@ -59,16 +58,16 @@ func (ix *index) remove(slot uint64) {
 }
 
 // resize returns how much the memory grew.
-func (ix *index) resize(slots int) (grown int) {
+func (ix *index) resize(pool *offheap.Pool, slots int) (grown int) {
 	old := *ix
-	*ix = index{slots: offheap.Random.Alloc(slots * slotSize), mask: slots - 1, shift: 64 - bits.Len(uint(slots-1))}
+	*ix = index{slots: pool.Alloc(slots * slotSize), mask: slots - 1, shift: 64 - bits.Len(uint(slots-1))}
 	clear(ix.slots)
 	for i := range len(old.slots) / slotSize {
 		if slot := old.get(i); slot != 0 {
 			ix.add(slot)
 		}
 	}
-	old.free()
+	pool.Free(old.slots)
 	return len(ix.slots) - len(old.slots)
 }
 
@@ -114,7 +113,7 @@ func (t *Table) replace(s *shard, old, next spot) spot {
 		return next
 	}
 	if slots := ix.mask + 1; 4*ix.count >= 3*slots {
-		t.overhead += ix.resize(2 * slots)
+		t.overhead += ix.resize(t.arena.Random, 2*slots)
 	}
 	ix.add(next.slot())
 	return next
@@ -126,6 +125,6 @@ func (t *Table) remove(s *shard, at spot) {
 	ix.remove(at.slot())
 	t.kill(s, at)
 	if slots := ix.mask + 1; slots > minSlots && ix.count < slots/16 {
-		t.overhead += ix.resize(max(minSlots, slots/4))
+		t.overhead += ix.resize(t.arena.Random, max(minSlots, slots/4))
 	}
 }

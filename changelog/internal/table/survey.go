@@ -59,9 +59,9 @@ func (t *Table) Surveyed(s *Survey) {
 	}
 	f := &t.shards[s.shard].filter
 	t.overhead -= len(f.words)
-	f.free()
+	t.arena.Random.Free(f.words)
 	*f = filter{patience: s.steps / stepsPerFutileRead}
-	t.overhead += f.resize(powerOfTwo(8*len(s.hashes), minFilter, t.filterSize))
+	t.overhead += f.resize(t.arena.Random, powerOfTwo(8*len(s.hashes), minFilter, t.filterSize))
 	for _, hash := range s.hashes {
 		f.add(hash)
 	}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -76,12 +77,12 @@ type shard struct {
 }
 
 // New returns an empty table that writes to log, over an empty delegate.
-func New(log *segment.Buffer, groups ref.Range) *Table {
-	t := &Table{log: log, groups: groups, shardShift: bits.Len(uint((groups.Len() - 1) / maxShards))}
+func New(log *segment.Buffer, groups ref.Range, pools offheap.Pools) *Table {
+	t := &Table{log: log, arena: arena{Pools: pools}, groups: groups, shardShift: bits.Len(uint((groups.Len() - 1) / maxShards))}
 	t.shards = make([]shard, (groups.Len()-1)>>t.shardShift+1)
 	for i := range t.shards {
 		t.shards[i] = shard{number: i, frozen: segment.FirstStamp, applied: segment.FirstStamp}
-		t.overhead += t.shards[i].index.resize(minSlots)
+		t.overhead += t.shards[i].index.resize(pools.Random, minSlots)
 	}
 	t.SetBudget(0)
 	return t
@@ -102,8 +103,8 @@ func powerOfTwo(n, lowest, highest int) int {
 // Free gives up the memory. The table must not be used again.
 func (t *Table) Free() {
 	for i := range t.shards {
-		t.shards[i].index.free()
-		t.shards[i].filter.free()
+		t.arena.Random.Free(t.shards[i].index.slots)
+		t.arena.Random.Free(t.shards[i].filter.words)
 	}
 	t.arena.free()
 	*t = Table{}

@@ -220,7 +220,7 @@ type model struct {
 }
 
 func newModel(t *testing.T, seed uint64, limit int) *model {
-	m := &model{Table: New(new(segment.Buffer), groups), Rand: rand.New(rand.NewPCG(seed, uint64(limit))), t: t, limit: limit}
+	m := &model{Table: New(new(segment.Buffer), groups, offheap.Of(statebackend.NewBudget(int64(limit)))), Rand: rand.New(rand.NewPCG(seed, uint64(limit))), t: t, limit: limit}
 	m.want, m.delegate, m.logged = sorted{}, sorted{}, sorted{}
 	if m.SetBudget(limit); seed%2 == 1 {
 		m.DoubtDelegate()
@@ -397,11 +397,10 @@ func (m *model) seal() {
 	m.Flush()
 	draft := m.log.Seal()
 	defer draft.Free()
-	data, blocks := draft.Encode(groups)
+	_, blocks := draft.Encode(groups)
 	for i := range blocks {
 		blocks[i].Data = bytes.Clone(blocks[i].Data)
 	}
-	offheap.Sequential.Free(data)
 	seen := map[string]bool{}
 	_ = new(segment.Merger).Merge([][]segment.Block{blocks}, segment.AnyOrder, func(change statebackend.Change) bool {
 		if seen[string(change.Key)] {

@@ -35,6 +35,7 @@ const draftHeaderSize = 8
 
 // Draft is the records of a segment that has not been encoded yet.
 type Draft struct {
+	pools   offheap.Pools
 	data    []byte
 	records int
 	// deletes is at least the number of live records that are deletes.
@@ -49,11 +50,11 @@ func (d *Draft) Records() int { return d.records }
 
 // Free gives up the memory.
 func (d *Draft) Free() {
-	offheap.Random.Free(d.data)
-	*d = Draft{}
+	d.pools.Random.Free(d.data)
+	*d = Draft{pools: d.pools}
 }
 
-// Buffer is the open segment. The zero value is empty; one goroutine uses it.
+// Buffer is the open segment. The zero value is empty, and on the Go heap. One goroutine uses it.
 type Buffer struct {
 	Draft
 	sealed   Stamp // bytes in earlier drafts
@@ -69,6 +70,9 @@ type overwrite struct {
 	at, size uint32
 	value    [120]byte
 }
+
+// NewBuffer returns an empty buffer whose records, and the segments made of them, lie in pools.
+func NewBuffer(pools offheap.Pools) Buffer { return Buffer{Draft: Draft{pools: pools}} }
 
 // Start returns a stamp above those of all sealed records, and above no other.
 func (b *Buffer) Start() Stamp { return FirstStamp + b.sealed }
@@ -88,9 +92,9 @@ func (b *Buffer) Append(op Op, key, value []byte) Stamp {
 	at := len(b.data)
 	end := at + draftHeaderSize + len(key) + len(value)
 	if end > cap(b.data) {
-		grown := offheap.Random.Alloc(max(end, 2*at, b.lastSize, 256))
+		grown := b.pools.Random.Alloc(max(end, 2*at, b.lastSize, 256))
 		copy(grown, b.data)
-		offheap.Random.Free(b.data)
+		b.pools.Random.Free(b.data)
 		b.data = grown
 	}
 	b.data = b.data[:end]
@@ -152,6 +156,6 @@ func (b *Buffer) Drop(stamp Stamp) {
 func (b *Buffer) Seal() Draft {
 	b.catchUp()
 	draft := b.Draft
-	*b = Buffer{sealed: b.sealed + Stamp(draft.Size()), lastSize: draft.Size()}
+	*b = Buffer{Draft: Draft{pools: b.pools}, sealed: b.sealed + Stamp(draft.Size()), lastSize: draft.Size()}
 	return draft
 }

@@ -20,7 +20,7 @@ type blockCursor struct {
 	at uint32
 }
 
-// Encode returns the segment, which the caller frees to offheap.Sequential, and its
+// Encode returns the segment, which the caller frees to the Sequential pool, and its
 // blocks, which alias it. Every key must lie in groups.
 //
 // A checkpoint waits for it, so both passes have a short cut for the usual record:
@@ -37,7 +37,7 @@ func (d *Draft) Encode(groups ref.Range) ([]byte, []Block) {
 	}
 
 	at := indexSize(extents)
-	segment, blocks := offheap.Sequential.Alloc(at+total), make([]Block, 0, extents)
+	segment, blocks := d.pools.Sequential.Alloc(at+total), make([]Block, 0, extents)
 	offheap.Populate(segment)
 	for i, c := range cursors {
 		if size := int(c.at); size > 0 {
@@ -58,8 +58,8 @@ func (d *Draft) dropSupersededDeletes() {
 	}
 	// An open-addressed set of the deletes so far: half a hash, above the record's offset plus one.
 	const slotSize = 8
-	slots := offheap.Random.Alloc(slotSize << bits.Len(uint(d.deletes+d.deletes/2)))
-	defer offheap.Random.Free(slots)
+	slots := d.pools.Random.Alloc(slotSize << bits.Len(uint(d.deletes+d.deletes/2)))
+	defer d.pools.Random.Free(slots)
 	clear(slots)
 	for at, next := 0, 0; at < len(d.data); at = next {
 		op, keySize, body := nextRecord(d.data[at:])

@@ -22,11 +22,15 @@ func mapPages(size int, huge bool) []byte {
 	return pages
 }
 
+func unmapPages(pages []byte) {
+	_ = syscall.Munmap(pages) // at worst the address space stays taken
+}
+
 func dropPages(pages []byte) {
 	_ = syscall.Madvise(pages, syscall.MADV_DONTNEED) // at worst they stay resident until reused
 }
 
-// Populate brings in the pages of a buffer from Sequential that is about to be filled.
+// Populate brings in the pages of a buffer from a Sequential pool that is about to be filled.
 // One call costs far less than a fault on each, and huge pages less again.
 func Populate(buffer []byte) {
 	if len(buffer) < minMapped || cap(buffer)&1 == 1 {

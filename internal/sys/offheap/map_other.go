@@ -6,6 +6,8 @@ const canMap = false
 
 func mapPages(int, bool) []byte { return nil }
 
+func unmapPages([]byte) {}
+
 func dropPages([]byte) {}
 
 // Populate has nothing to do for buffers on the Go heap.

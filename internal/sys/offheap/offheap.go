@@ -1,13 +1,14 @@
 // Package offheap lends large buffers that the garbage collector does not see,
 // so that it keeps no headroom for them and a memory budget means what it says.
 //
-// Address space is reused and never unmapped: a stale slice may read wrong
-// bytes, but cannot crash the process. Small buffers, and all buffers on systems
+// Address space is reused for as long as its pool is reachable: a stale slice may read
+// wrong bytes, but cannot crash the process. Small buffers, and all buffers on systems
 // other than Linux, come from the Go heap. Any goroutine may call the package.
 package offheap
 
 import (
 	"math/bits"
+	"runtime"
 	"slices"
 	"sync"
 )
@@ -15,20 +16,13 @@ import (
 const (
 	minMapped = 64 << 10
 	hugePage  = 2 << 20
-	// maxWarm limits the free memory that a pool keeps resident, to save page faults.
-	maxWarm = 6 << 20
 )
 
-var (
-	// Random is for memory that is used in no order, and gains from huge pages.
-	Random = &Pool{huge: true}
-	// Sequential is for the rest. Its buffers' spare capacity costs no memory.
-	Sequential = &Pool{}
-)
-
-// Pool holds free buffers.
+// Pool holds free buffers. A nil one lends from the Go heap.
 type Pool struct {
 	huge bool
+	// maxWarm limits the free memory that it keeps resident, to save page faults.
+	maxWarm int
 
 	mu sync.Mutex
 	// open lists the regions with a free buffer, by the logarithm of the buffers' size.
@@ -71,8 +65,11 @@ func (p *Pool) Alloc(size int) []byte {
 	return make([]byte, size, size|1) // an odd capacity tells Free that it is not mapped
 }
 
-// take returns nil if the system has no more address space to give.
+// take returns nil if there is no pool, or the system has no more address space to give.
 func (p *Pool) take(class int) []byte {
+	if p == nil {
+		return nil
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.open[class]) == 0 && !p.addRegion(class) {
@@ -99,6 +96,7 @@ func (p *Pool) addRegion(class int) bool {
 	if r.data == nil {
 		return false
 	}
+	runtime.AddCleanup(p, unmapPages, r.data)
 	if p.regions == nil {
 		p.regions = map[*byte]*region{}
 	}
@@ -125,16 +123,21 @@ func (p *Pool) Free(buffer []byte) {
 	}
 	switch r.free, r.used = append(r.free, buffer), r.used-1; {
 	case r.used > 0:
-	case len(r.data) > maxWarm:
+	case len(r.data) > p.maxWarm:
 		p.release(r)
 	default:
 		// What was freed last is the most likely to be wanted again.
 		r.warm, p.warm, p.warmBytes = true, append(p.warm, r), p.warmBytes+len(r.data)
-		for p.warmBytes > maxWarm {
-			oldest := p.warm[0]
-			p.unwarm(oldest)
-			p.release(oldest)
-		}
+		p.coolTo(p.maxWarm)
+	}
+}
+
+// coolTo needs the mutex.
+func (p *Pool) coolTo(warmBytes int) {
+	for p.warmBytes > warmBytes {
+		oldest := p.warm[0]
+		p.unwarm(oldest)
+		p.release(oldest)
 	}
 }
 

@@ -2,12 +2,16 @@ package offheap
 
 import (
 	"bytes"
+	"runtime"
 	"testing"
+
+	"github.com/cairn-state/cairn/statebackend"
 )
 
 func TestBuffersDoNotOverlapAndOutliveFree(t *testing.T) {
 	sizes := []int{0, 100, minMapped, minMapped + 1, minMapped + 2, hugePage, maxWarm + 1}
-	for _, pool := range []*Pool{Random, Sequential, Random, Sequential} {
+	pools := Of(statebackend.NewBudget(1 << 30))
+	for _, pool := range []*Pool{pools.Random, pools.Sequential, pools.Random, pools.Sequential, nil} {
 		var buffers [][]byte
 		for i, size := range sizes {
 			buffers = append(buffers, pool.Alloc(size))
@@ -21,11 +25,12 @@ func TestBuffersDoNotOverlapAndOutliveFree(t *testing.T) {
 			clear(buffer) // a stale use must not crash
 		}
 	}
+	runtime.KeepAlive(pools)
 }
 
 func TestRegionsAreFilledAndFreedWhole(t *testing.T) {
 	const perRegion, regions = hugePage / minMapped, maxWarm/hugePage + 2
-	pool := &Pool{huge: true}
+	pool := &Pool{huge: true, maxWarm: maxWarm}
 	for range 2 {
 		buffers := make([][]byte, regions*perRegion)
 		for i := range buffers {
@@ -41,7 +46,7 @@ func TestRegionsAreFilledAndFreedWhole(t *testing.T) {
 }
 
 func TestWhatWasFreedLastStaysWarm(t *testing.T) {
-	pool := &Pool{}
+	pool := &Pool{maxWarm: maxWarm}
 	pool.Free(pool.Alloc(hugePage))
 	pool.Free(pool.Alloc(hugePage / 2))
 	pool.Free(pool.Alloc(2 * hugePage))
@@ -61,5 +66,26 @@ func TestSqueezeGivesBackOnlyWhatIsFree(t *testing.T) {
 		if pool.Squeeze(); kept[0] != 1 || canMap && freed[0] != 0 {
 			t.Errorf("the buffer in use begins with %d, and the free one with %d", kept[0], freed[0])
 		}
+	}
+	runtime.KeepAlive(pool)
+}
+
+func TestABudgetHasPoolsOfItsOwnInProportion(t *testing.T) {
+	large, small := statebackend.NewBudget(1<<30), statebackend.NewBudget(32<<20)
+	warm := func() (bytes [2]int) {
+		for i, budget := range []*statebackend.Budget{large, small} {
+			bytes[i] = Of(budget).Sequential.warmBytes
+		}
+		return bytes
+	}
+	for _, pool := range []*Pool{Of(large).Sequential, Of(small).Sequential} {
+		pool.Free(pool.Alloc(1 << 20))
+		pool.Free(pool.Alloc(4 << 20))
+	}
+	if got := warm(); canMap && got != [2]int{5 << 20, 1 << 20} {
+		t.Errorf("%d bytes stay warm", got)
+	}
+	if Of(large).Cool(); canMap && warm() != [2]int{0, 1 << 20} {
+		t.Errorf("%d bytes stay warm after the first has cooled", warm())
 	}
 }
