@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"runtime"
 	"strings"
 	"sync"
 
@@ -17,7 +16,6 @@ import (
 
 const (
 	tableSuffix = ".sst"
-	yieldEvery  = 32 << 10
 	// compactionCategory is how Pebble labels the output of a compaction.
 	compactionCategory vfs.DiskWriteCategory = "pebble-compaction"
 )
@@ -129,8 +127,7 @@ type shieldFile struct {
 	shield *shieldFS
 	file   vfs.File      // nil if there is nothing to write to
 	buffer *bufio.Writer // only for a table
-	// unyielded is the bytes written since other goroutines last had a turn.
-	unyielded int
+	turn   turn
 }
 
 func (f *shieldFile) Write(p []byte) (int, error) {
@@ -139,12 +136,7 @@ func (f *shieldFile) Write(p []byte) (int, error) {
 	case f.file == nil || f.shield.life.err() != nil:
 	case f.buffer != nil:
 		_, err = f.buffer.Write(p)
-		// A checkpoint is a chain of short steps. While tables are being written on every
-		// spare core, each step would otherwise wait out a whole time slice.
-		if f.unyielded += len(p); f.unyielded >= yieldEvery {
-			f.unyielded = 0
-			runtime.Gosched()
-		}
+		f.turn.wrote(len(p))
 	default:
 		_, err = f.file.Write(p)
 	}
