@@ -35,15 +35,15 @@ func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
 	})
 
 	var consume func(context.Context, [][]segment.Block) error
-	err := log.Download(ctx, b.config.Storage, func(ctx context.Context, segments [][]segment.Block) error {
+	err := log.Download(ctx, b.config.Storage, func(ctx context.Context, batch replay.Batch) error {
 		if consume == nil {
 			consume = b.replayToTable
-			if float64(log.Size)*expansion(segments) > float64(share/2) {
+			if float64(log.Size)*expansion(batch.Segments) > float64(share/2) {
 				b.withTable(b.table.DoubtDelegate)
 				consume = b.replayToDelegate
 			}
 		}
-		return consume(ctx, segments)
+		return consume(ctx, batch.Segments)
 	})
 	if err != nil {
 		return err

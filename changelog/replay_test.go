@@ -13,6 +13,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn/changelog"
+	"github.com/cairn-state/cairn/internal/replay"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/ref"
@@ -83,6 +84,26 @@ func (d watchingDelegate) Apply(batch statebackend.Batch) error {
 		}
 	}
 	return nil
+}
+
+func TestALogThatOutgrowsMemoryStillChangesEachKeyOnce(t *testing.T) {
+	const keysPerGroup, rounds = 400, 6
+	store, part := newBucket(), ref.Part{Groups: allGroups}
+	for round := range rounds {
+		object := writeLog(t, store, keysPerGroup, strings.Repeat(strconv.Itoa(round), 100)).Log[0].Object
+		part.Log = append(part.Log, ref.Segment{Position: part.End(), Object: object})
+	}
+	budget, changes := statebackend.NewBudget(1600<<10), 0
+	delegate, err := memory.New().Open(t.Context(), statebackend.Config{Groups: allGroups, Budget: budget})
+	must(t, err)
+	defer delegate.Close()
+	log := replay.NewLog([]ref.Part{part}, nil, budget.Changelog())
+	must(t, log.Download(t.Context(), store, func(ctx context.Context, batch replay.Batch) error {
+		return replay.Apply(ctx, watchingDelegate{delegate, func() error { changes++; return nil }}, batch.Segments)
+	}))
+	if log.Memory() >= log.Size || changes != keysPerGroup*allGroups.End {
+		t.Errorf("%d bytes of log, replayed in %d, made %d changes", log.Size, log.Memory(), changes)
+	}
 }
 
 func TestReplayThatIsCutShortFails(t *testing.T) {
@@ -162,9 +183,11 @@ func TestDamagedLogNamesTheObject(t *testing.T) {
 			if content = spoil(content); content != nil {
 				must(t, store.Create(t.Context(), object.Name, bytes.NewReader(content), int64(len(content))))
 			}
-			_, err = setup{bucket: store, parts: []ref.Part{part}}.tryOpen(t)
-			if damage, ok := errors.AsType[*ref.DamageError](err); !ok || damage.Object != object.Name {
-				t.Errorf("got %v", err)
+			for _, budget := range []int64{largeBudget, tinyBudget} { // the second reads it a key group at a time
+				_, err = setup{bucket: store, parts: []ref.Part{part}, budget: budget}.tryOpen(t)
+				if damage, ok := errors.AsType[*ref.DamageError](err); !ok || damage.Object != object.Name {
+					t.Errorf("on a budget of %d: %v", budget, err)
+				}
 			}
 		})
 	}

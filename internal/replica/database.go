@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/replay"
 	"github.com/cairn-state/cairn/internal/restore"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
@@ -94,17 +93,22 @@ func (d *database) advance(ctx, abandon context.Context, to position) error {
 	_, rest := route.split()
 	// A database that is being built beside this one has the other half of the memory.
 	log := replay.NewLog(rest, offheap.Of(d.config.Budget).Sequential, d.config.Budget.Changelog()/2)
-	err := log.Download(ctx, d.config.Storage, func(_ context.Context, segments [][]segment.Block) error {
-		if err := replay.Apply(abandon, d.delegate, segments); err != nil {
+	partly := false
+	err := log.Download(ctx, d.config.Storage, func(_ context.Context, batch replay.Batch) error {
+		if err := replay.Apply(abandon, d.delegate, batch.Segments); err != nil {
 			d.spoiled = true
 			return err
 		}
-		route.pass(len(segments))
+		for _, groups := range batch.Groups {
+			route, partly = route.pass(groups), true
+		}
 		d.at.parts, _ = route.split()
 		return nil
 	})
 	if err == nil {
 		d.at = to
+	} else if _, damaged := errors.AsType[*ref.DamageError](err); damaged && partly {
+		d.spoiled = true // it may hold a part of the wrong segment
 	}
 	return err
 }

@@ -21,10 +21,11 @@ func (p position) covering() []ref.Part {
 	return p.parts
 }
 
-// leg is a part, of whose log the first so many segments have been applied.
+// leg is some key groups of a part, of whose log the first so many segments have been applied.
 type leg struct {
 	ref.Part
-	applied int
+	// number tells the parts apart.
+	number, applied int
 }
 
 // route is the way from one position to another, through the log alone.
@@ -37,9 +38,9 @@ func (p position) routeTo(to position) (route, bool) {
 		return nil, false
 	}
 	var r route
-	for _, next := range to.covering() {
+	for number, next := range to.covering() {
 		for _, have := range p.covering() {
-			l := leg{Part: next}
+			l := leg{Part: next, number: number}
 			if l.Groups = next.Groups.Intersect(have.Groups); l.Groups.Len() == 0 {
 				continue
 			}
@@ -50,10 +51,22 @@ func (p position) routeTo(to position) (route, bool) {
 			} else if !sameBase(have.Base, next.Base) {
 				return nil, false
 			}
-			r = append(r, l)
+			r = r.add(l)
 		}
 	}
 	return r, true
+}
+
+// add joins a leg to the one before if it can, since each leg reads its segments' indexes.
+func (r route) add(l leg) route {
+	switch n := len(r); {
+	case l.Groups.Len() == 0:
+	case n > 0 && r[n-1].number == l.number && r[n-1].applied == l.applied && r[n-1].Groups.End == l.Groups.Start:
+		r[n-1].Groups.End = l.Groups.End
+	default:
+		r = append(r, l)
+	}
+	return r
 }
 
 func sameBase(a, b *ref.Base) bool {
@@ -72,12 +85,15 @@ func (r route) split() (applied, rest []ref.Part) {
 	return applied, rest
 }
 
-// pass notes that the next so many segments have been applied.
-func (r route) pass(segments int) {
-	for i := range r {
-		n := min(segments, len(r[i].Log)-r[i].applied)
-		r[i].applied, segments = r[i].applied+n, segments-n
+// pass returns the route after one more segment has been applied for some key groups.
+func (r route) pass(groups ref.Range) (next route) {
+	for _, l := range r {
+		below, within, above := l, l, l
+		below.Groups.End, above.Groups.Start = min(l.Groups.End, groups.Start), max(l.Groups.Start, groups.End)
+		within.Groups, within.applied = l.Groups.Intersect(groups), l.applied+1
+		next = next.add(below).add(within).add(above)
 	}
+	return next
 }
 
 // withoutLogs returns the position of the bases alone.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/sys/keysort"
+	"github.com/cairn-state/cairn/internal/sys/prefetch"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -59,6 +60,7 @@ func (m *Merger) Merge(segments [][]Block, order Order, yield func(statebackend.
 		}
 		m.rank(order)
 		for i := range m.outcome.Len() {
+			m.fetchAfter(i)
 			it := &m.items[m.outcome.At(i)]
 			change := m.change(it)
 			if _, ok := bytekey.RowSize(change.Key); !ok {
@@ -70,6 +72,19 @@ func (m *Merger) Merge(segments [][]Block, order Order, yield func(statebackend.
 		}
 	}
 	return nil
+}
+
+// fetchAfter asks for the record that comes some way after a place in the outcome.
+func (m *Merger) fetchAfter(i int) {
+	const distance, maxSize = 8, 4 * prefetch.Line
+	if i+distance < m.outcome.Len() {
+		it := &m.items[m.outcome.At(i+distance)]
+		size := it.keySize
+		if it.valueSize != deletedSize {
+			size += it.valueSize
+		}
+		prefetch.Bytes(m.blocks[it.block].Data[it.at:][:min(size, maxSize)])
+	}
 }
 
 func (m *Merger) rank(order Order) {
@@ -131,7 +146,7 @@ func (m *Merger) collect() error {
 			if at > len(data) {
 				return block.malformed()
 			}
-			if len(m.blocks) == 1 {
+			if fetchAhead(data[it.at:], at-int(it.at)+1); len(m.blocks) == 1 {
 				m.items = append(m.items, it)
 			} else {
 				m.supersede(it, data[it.at:it.at+it.keySize])

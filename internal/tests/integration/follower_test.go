@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,9 +13,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/atomic"
+
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/store/objectname"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/state"
 )
@@ -367,11 +371,7 @@ func TestAFollowerReportsDamageAndRecoversFromIt(t *testing.T) {
 // A merge leaves out a key that comes and goes, so no segment may be applied twice.
 func TestAFollowerGoesOnExactlyWhereADownloadFailed(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		store := s.open()
-		store.commit()
-		s.options.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 256 << 10})
-		f := s.follow()
-		synctest.Wait()
+		store, f := startSmallFollower(s)
 		store.commit("fleeting=1")
 		for i := range 10 {
 			store.commit(bulky(40, fmt.Sprint(i))...)
@@ -388,6 +388,68 @@ func TestAFollowerGoesOnExactlyWhereADownloadFailed(t *testing.T) {
 		if read := f.Stats().Storage.BytesRead - before; read > last.Bytes/2 {
 			t.Errorf("the follower read %d of %d bytes again", read, last.Bytes)
 		}
+	})
+}
+
+// The log is larger than memory, so most failures leave some key groups ahead of the others.
+func TestAFollowerGoesOnWhicheverReadFailed(t *testing.T) {
+	for failing, failed := int32(1), true; failed; failing += 7 {
+		inBubble(t, func(t *testing.T, s *site) {
+			store, f := startSmallFollower(s)
+			fleeting := numbered(40, "x")
+			for i := range fleeting {
+				fleeting[i] = "fleeting-" + fleeting[i]
+			}
+			store.commit(fleeting...)
+			for i := range 4 {
+				store.commit(bulky(100, fmt.Sprint(i))...)
+			}
+			var reads atomic.Int32
+			f.SetHook(func(_ context.Context, call faultstore.Call) error {
+				if call.Op == faultstore.Read && isData(call.Name) && reads.Inc() >= failing {
+					return faultstore.ErrInjected
+				}
+				return call.Do()
+			})
+			failed = f.CatchUp(t.Context()) != nil
+			synctest.Wait()
+			for key := range parsePairs(fleeting) {
+				ok(t, store.values.Clear(key))
+			}
+			last := store.commit()
+			f.SetHook(nil)
+			f.reaches(last, bulky(100, "3")...)
+			equal(t, "the copies", f.Stats().Copies, 1)
+		})
+	}
+}
+
+func startSmallFollower(s *site) (*kv, *follower) {
+	store := s.open()
+	store.commit()
+	s.options.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 256 << 10})
+	f := s.follow()
+	synctest.Wait()
+	return store, f
+}
+
+// That a sound segment is the wrong one shows only at its end, when its start has been applied.
+func TestAFollowerKeepsNothingOfASwappedSegment(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		store, f := startSmallFollower(s)
+		store.commit(bulky(200, "a")...)
+		last := store.commit(bulky(200, "b")...)
+		log := s.head().Latest().Operators[0].Tasks[0].Parts[0].Log
+		wrong, right := must(objects.ReadAll(t.Context(), s.Storage, log[0].Object)), must(objects.ReadAll(t.Context(), s.Storage, log[1].Object))
+		replace := func(data []byte) {
+			name := log[1].Object.Name
+			ok(t, errors.Join(s.Storage.Delete(t.Context(), name), s.Storage.Create(t.Context(), name, bytes.NewReader(data), int64(len(data)))))
+		}
+		replace(wrong)
+		_ = as[*cairn.DamageError](t, f.CatchUp(t.Context()))
+		synctest.Wait()
+		replace(right)
+		f.reaches(last, bulky(200, "b")...)
 	})
 }
 
