@@ -114,7 +114,7 @@ func (e entry) suits(size int) bool { return size <= e.size() && e.size() <= 3*s
 // weight is what a dirty entry keeps from eviction, apart from a page's dirty members.
 func (e entry) weight() int {
 	if e.word().is(paged) && !e.has(pinned) {
-		return e.keyEnd() + edgeSize + slotCost
+		return e.keyEnd() + pageHeaderSize + slotCost
 	}
 	return e.size() + slotCost
 }

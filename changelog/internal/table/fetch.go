@@ -12,8 +12,14 @@ const (
 // fetch asks for the start of an entry, whose size it does not wait to read.
 func (e entry) fetch(size int) { prefetch.Bytes(e[:min(len(e), size)]) }
 
+// fetchMembers asks for all of a short page. Few calls reach the middle of a long one, so of that it asks for the ends.
 func (p page) fetchMembers() {
-	prefetch.Bytes(p.entry[len(p.entry)-min(p.edge(p.length()), maxFetch):])
+	if members := p.bytesOf(0, p.length()); len(members) <= maxFetch {
+		prefetch.Bytes(members)
+	} else {
+		prefetch.Bytes(members[:pointFetch])
+		prefetch.Bytes(members[len(members)-pointFetch:])
+	}
 }
 
 func (ix *index) fetch(hash uint32) {
@@ -90,7 +96,7 @@ func (t *Table) fetchPlace(w *queuedWrite) {
 		p.fetchMembers()
 	} else {
 		// A put most likely goes after the last member.
-		prefetch.Bytes(p.entry[last-len(w.key)-len(w.value) : min(len(p.entry), last+prefetch.Line)])
+		prefetch.Bytes(p.entry[max(0, last-len(w.key)-len(w.value)):min(len(p.entry), last+prefetch.Line)])
 	}
 }
 

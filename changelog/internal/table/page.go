@@ -13,7 +13,9 @@ const (
 	queuePage = 512
 
 	edgeSize = 4
-	wordSize = 8
+	// pageHeaderSize has the directory and the first edge.
+	pageHeaderSize = 4 + edgeSize
+	wordSize       = 8
 	// longName in place of a name's size says that four bytes with the size follow.
 	longName = 0xFF
 )
@@ -21,11 +23,11 @@ const (
 // page holds the known members of one range of a row's names. Its entry's key is
 // the row and then the lowest name of the range, which is empty in the first page.
 //
-//	page    directory (4) | edge (4) of each member | room | last member ... first member
+//	page    directory (4) | edge (4) before each member, and after the last | room | last member ... first member | room
 //	member  word (8) | name size (1 or 5) | name | value
 //
-// An edge is the size of the members up to and including its own. Only the first
-// page of a row of several has the number of a directory.
+// An edge is a distance from the end of the page. Rows are mostly emptied from the front, and
+// that moves no member. Only the first page of a row of several has the number of a directory.
 type page struct {
 	entry // no longer than its size
 	// start is where the key ends.
@@ -68,26 +70,28 @@ func cutName(b []byte) (name, rest []byte) {
 	return b[:size:size], b[size:]
 }
 
-func (p page) directory() int          { return int(binary.LittleEndian.Uint32(p.entry[p.start:])) }
-func (p page) setDirectory(number int) { p.setEdge(0, number) }
+func (p page) directory() int { return int(binary.LittleEndian.Uint32(p.entry[p.start:])) }
 
-// edge returns the size of the first n members.
-func (p page) edge(n int) int {
-	if n == 0 {
-		return 0
-	}
-	return int(binary.LittleEndian.Uint32(p.entry[p.start+edgeSize*n:]))
+func (p page) setDirectory(number int) {
+	binary.LittleEndian.PutUint32(p.entry[p.start:], uint32(number))
 }
 
-func (p page) setEdge(n, size int) {
-	binary.LittleEndian.PutUint32(p.entry[p.start+edgeSize*n:], uint32(size))
-}
+// edges starts with the edge before member i.
+func (p page) edges(i int) []byte { return p.entry[p.start+pageHeaderSize+edgeSize*(i-1):] }
+
+func (p page) edge(i int) int      { return int(binary.LittleEndian.Uint32(p.edges(i))) }
+func (p page) setEdge(i, edge int) { binary.LittleEndian.PutUint32(p.edges(i), uint32(edge)) }
 
 // used adds up the sizes of the members.
-func (p page) used() int { return p.edge(p.length()) + edgeSize*p.length() }
+func (p page) used() int { return p.edge(p.length()) - p.edge(0) + edgeSize*p.length() }
 
 // room returns how much the members may use.
-func (p page) room() int { return len(p.entry) - p.start - edgeSize }
+func (p page) room() int { return len(p.entry) - p.start - pageHeaderSize }
+
+// bytesOf returns the members from first up to end.
+func (p page) bytesOf(first, end int) []byte {
+	return p.entry[len(p.entry)-p.edge(end) : len(p.entry)-p.edge(first)]
+}
 
 func (p page) name(i int) []byte {
 	name, _ := cutName(p.entry[len(p.entry)-p.edge(i+1)+wordSize:])
@@ -147,6 +151,8 @@ func (p page) search(name []byte) (i int, found bool) {
 		}
 		if try = (low + high) / 2; probes == 0 {
 			try = low
+		} else if probes == 1 {
+			try = high - 1
 		}
 	}
 	return low, false
@@ -156,15 +162,19 @@ func (p page) search(name []byte) (i int, found bool) {
 // place of the members from i up to end, which are one or none. The page must have the room.
 func (p page) splice(i, end, size int) (gap []byte) {
 	count, added := p.length(), min(size, 1)
+	if i == 0 && end == 1 && added == 0 {
+		copy(p.edges(0), p.edges(1)[:edgeSize*count])
+		p.setLength(count - 1)
+		return nil
+	}
+	if p.edge(0) > 0 && p.edge(0)+p.used()+size > p.room() {
+		p.copyTo(p)
+	}
 	start, oldEnd, total := p.edge(i), p.edge(end), p.edge(count)
 	newEnd := start + size - added*edgeSize
 	if end < count {
-		edges, shift := p.entry[p.start+edgeSize:], newEnd-oldEnd
-		copy(edges[edgeSize*(i+added):], edges[edgeSize*end:edgeSize*count])
-		copy(p.entry[len(p.entry)-total-shift:], p.entry[len(p.entry)-total:len(p.entry)-oldEnd])
-		for rest := edges[edgeSize*(i+added):][:edgeSize*(count-end)]; len(rest) >= edgeSize; rest = rest[edgeSize:] {
-			binary.LittleEndian.PutUint32(rest, binary.LittleEndian.Uint32(rest)+uint32(shift))
-		}
+		copy(p.entry[len(p.entry)-total-(newEnd-oldEnd):], p.bytesOf(end, count))
+		shiftEdges(p.edges(i+added+1), p.edges(end + 1)[:edgeSize*(count-end)], newEnd-oldEnd)
 	}
 	if added > 0 {
 		p.setEdge(i+1, newEnd)
@@ -173,10 +183,18 @@ func (p page) splice(i, end, size int) (gap []byte) {
 	return p.entry[len(p.entry)-newEnd : len(p.entry)-start]
 }
 
-// copyTo copies the directory and the members to a page with the same key.
+// shiftEdges copies edges, and adds a distance to each.
+func shiftEdges(to, from []byte, distance int) {
+	for to = to[:copy(to, from)]; len(to) >= edgeSize; to = to[edgeSize:] {
+		binary.LittleEndian.PutUint32(to, binary.LittleEndian.Uint32(to)+uint32(distance))
+	}
+}
+
+// copyTo copies the members to the very end of a page, which may be p itself.
 func (p page) copyTo(to page) {
 	count := p.length()
+	members := p.bytesOf(0, count)
+	copy(to.entry[len(to.entry)-len(members):], members)
+	shiftEdges(to.edges(0), p.edges(0)[:edgeSize*(count+1)], -p.edge(0))
 	to.setLength(count)
-	copy(to.entry[p.start:], p.entry[p.start:][:edgeSize*(count+1)])
-	copy(to.entry[len(to.entry)-p.edge(count):], p.entry[len(p.entry)-p.edge(count):])
 }

@@ -67,9 +67,9 @@ func (t *Table) openRow(s *shard, key []byte, hash uint32, room int) spot {
 }
 
 func (t *Table) newPage(s *shard, key []byte, room int) spot {
-	at := t.alloc(s, key, entrySize(len(key), edgeSize+room))
+	at := t.alloc(s, key, entrySize(len(key), pageHeaderSize+room))
 	at.setWord(paged)
-	pageOf(at.entry).setDirectory(0)
+	clear(at.entry[at.keyEnd():][:pageHeaderSize])
 	return at
 }
 
