@@ -34,18 +34,6 @@ type IntervalJoin[K, L, R any] struct {
 	emit  func(Joined[K, L, R]) error
 }
 
-// stream is one side of an interval join. Each of its records has a timer to remove it.
-type stream[K, V any] struct {
-	Side[K, V]
-	// index, 0 or 1, is the lowest bit of its timers' numbers; the rest is that of the slot.
-	index int64
-	// from and through are where a record's partners lie, and life is how long it waits for them.
-	from, through, life int64
-	records             *buffer[K, V]
-	// lonely marks the records that have had no partner. It is nil unless the side is outer.
-	lonely *state.Map[K, slot, bool]
-}
-
 // NewIntervalJoin declares an [IntervalJoin].
 func NewIntervalJoin[K, L, R any](store state.Handle, name string, keys codec.Codec[K], interval Interval,
 	left Side[K, L], right Side[K, R], emit func(Joined[K, L, R]) error,
@@ -77,14 +65,6 @@ func NewIntervalJoin[K, L, R any](store state.Handle, name string, keys codec.Co
 	return j, nil
 }
 
-func (s *stream[K, V]) declare(o *operator[K], part string, keys codec.Codec[K]) (err error) {
-	s.life = max(0, s.through) + o.lateness
-	if s.records, err = newBuffer(o, part, keys, s.Records); err == nil && s.Outer {
-		s.lonely, err = state.NewMap(o.store, o.part(part+"-lonely"), keys, slots, codec.Bool)
-	}
-	return err
-}
-
 // AddLeft adds a record of the left stream, and gives its pairs so far.
 func (j *IntervalJoin[K, L, R]) AddLeft(key K, at int64, record L) error {
 	return probe(&j.operator, &j.left, &j.right, key, at, record, func(partnerAt int64, partner R) error {
@@ -109,47 +89,29 @@ func probe[K, V, P any](o *operator[K], own *stream[K, V], other *stream[K, P], 
 		if err != nil {
 			return err
 		}
-		partners, paired := during(at+own.from, at+own.through), false
-		for partner, err := range other.records.Range(key, partners) {
-			if paired = true; err == nil {
+		span, partners := during(at+own.from, at+own.through), 0
+		for partner, err := range other.records.Range(key, span) {
+			if partners++; err == nil {
 				err = pair(partner.Key.First, partner.Value)
 			}
 			if err != nil {
 				return err
 			}
 		}
-		if paired && other.Outer {
-			err = other.lonely.DeleteRange(key, partners)
-		} else if !paired && own.Outer {
-			err = own.lonely.Put(key, placed, true)
+		if err := other.met(key, span, partners, now); err != nil {
+			return err
 		}
-		return cmp.Or(err, o.timers.Set(state.In(key, placed.Second<<1|own.index), at+own.life))
+		return own.added(key, placed, partners)
 	})
 }
 
 func (j *IntervalJoin[K, L, R]) expire(timer state.Scoped[K, int64], at int64) error {
 	if timer.Namespace&1 == j.left.index {
-		return j.left.remove(timer, at, func(at int64, record L) error {
+		return j.left.expire(timer, at, func(at int64, record L) error {
 			return j.emit(Joined[K, L, R]{Key: timer.Key, Left: record, LeftAt: at, HasLeft: true})
 		})
 	}
-	return j.right.remove(timer, at, func(at int64, record R) error {
+	return j.right.expire(timer, at, func(at int64, record R) error {
 		return j.emit(Joined[K, L, R]{Key: timer.Key, Right: record, RightAt: at, HasRight: true})
 	})
-}
-
-// remove deletes the record of a timer, after handing it to alone if it is outer and had no partner.
-func (s *stream[K, V]) remove(timer state.Scoped[K, int64], due int64, alone func(int64, V) error) error {
-	key, placed := timer.Key, slot{First: due - s.life, Second: timer.Namespace >> 1}
-	if !s.Outer {
-		return s.records.Delete(key, placed)
-	}
-	lonely, _, err := s.lonely.Get(key, placed)
-	if lonely {
-		var record V
-		if record, _, err = s.records.Get(key, placed); err == nil {
-			err = cmp.Or(alone(placed.First, record), s.lonely.Delete(key, placed))
-		}
-	}
-	return cmp.Or(err, s.records.Delete(key, placed))
 }

@@ -63,6 +63,9 @@ func TestIntervalJoinsEqualTheModel(t *testing.T) {
 	eachSeed(t, func(random *rand.Rand) trial {
 		from, lateness := random.Int64N(30)-20, someLateness(random)
 		through, outer := from+random.Int64N(20), [2]bool{random.IntN(2) == 0, random.IntN(2) == 0}
+		if random.IntN(2) == 0 { // wide enough for keys to be busy
+			from, through = from-random.Int64N(60), through+random.Int64N(60)
+		}
 		declare := func(store *cairn.Store, say say) subject {
 			interval := window.Between(millis(from), millis(through)).AllowLateness(millis(lateness))
 			j := must(window.NewIntervalJoin(store, "j", codec.Int, interval, side(say, outer[0]), side(say, outer[1]), joinedLine(say)))

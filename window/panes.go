@@ -11,122 +11,139 @@ import (
 // foldedPanes keeps an accumulator for each pane, and reads a window with a few
 // merges however many panes it has.
 //
-// Time is cut into blocks as long as a window, so a window is the tail of one block and
-// the head of the next. Reads remember the running merges that they make: heads from the
-// start of a block through a pane, and tails from a pane to the end of its block. The next
-// window then merges only what is new. A record behind a read drops the merges that lack it.
+// Time is cut into blocks of as many steps as a window reaches into, so a window is the tail of one
+// block and the head of the next. A head merges the panes from the start of a block through one of them,
+// and is always up to date. A tail merges those from a pane to the end of its block. The
+// first read that needs a block's tails makes them all, and a late record drops those that lack it.
 type foldedPanes[K, V, Acc, Out any] struct {
-	fold        fold[V, Acc, Out]
-	pane, block int64
-	// panes are single values, which are the quickest to update. index has their starts in order.
-	panes        *state.Value[state.Scoped[K, int64], Acc]
-	index        *state.Map[K, int64, bool]
-	heads, tails *state.Map[K, int64, Acc]
+	grid
+	fold  fold[V, Acc, Out]
+	block int64
+	// A pane is a single value, which is the quickest to update, until the read of its first window moves it to panes.
+	filling             *state.Value[state.Scoped[K, int64], Acc]
+	panes, heads, tails *state.Map[K, int64, Acc]
 }
 
 func newFoldedPanes[K, V, Acc, Out any](o *operator[K], keys codec.Codec[K], g grid, f fold[V, Acc, Out]) (*foldedPanes[K, V, Acc, Out], error) {
-	panes, err1 := state.NewValue(o.store, o.part("panes"), state.Namespaced(keys, codec.Int64), f.accumulators)
-	index, err2 := state.NewMap(o.store, o.part("index"), keys, codec.Int64, codec.Bool)
+	filling, err1 := state.NewValue(o.store, o.part("filling"), state.Namespaced(keys, codec.Int64), f.accumulators)
+	panes, err2 := state.NewMap(o.store, o.part("panes"), keys, codec.Int64, f.accumulators)
 	heads, err3 := state.NewMap(o.store, o.part("heads"), keys, codec.Int64, f.accumulators)
 	tails, err4 := state.NewMap(o.store, o.part("tails"), keys, codec.Int64, f.accumulators)
-	return &foldedPanes[K, V, Acc, Out]{f, g.pane(), g.size, panes, index, heads, tails}, cmp.Or(err1, err2, err3, err4)
+	return &foldedPanes[K, V, Acc, Out]{g, f, floorTo(g.size-1, g.step) + g.step, filling, panes, heads, tails}, cmp.Or(err1, err2, err3, err4)
 }
 
 func (p *foldedPanes[K, V, Acc, Out]) Add(key K, at int64, record V, seen bool) (bool, error) {
-	pane := floorTo(at, p.pane)
-	acc, found, err := p.panes.Get(state.In(key, pane))
+	pane := p.pane(at)
+	if !seen {
+		acc, found, err := p.filling.Get(state.In(key, pane))
+		if err != nil {
+			return false, err
+		}
+		return found, p.filling.Set(state.In(key, pane), p.fold.add(acc, found, record))
+	}
+	add := func(acc Acc, found bool) Acc { return p.fold.add(acc, found, record) }
+	acc, found, err := p.panes.Get(key, pane)
 	if err == nil {
-		err = p.panes.Set(state.In(key, pane), p.fold.add(acc, found, record))
+		err = p.panes.Put(key, pane, add(acc, found))
 	}
-	if err == nil && !found {
-		err = p.index.Put(key, pane, true)
+	if err != nil {
+		return false, err
 	}
-	if !seen || err != nil {
-		return found, err
+	return found, cmp.Or(p.changeHeads(key, pane, add), p.tails.DeleteRange(key, state.From(floorTo(pane, p.block)).Through(pane)))
+}
+
+// changeHeads makes a change to every head that has a pane, and gives the pane one if it has none.
+// That one is wrong if the head before it has been trimmed, but then no window is left to read it.
+func (p *foldedPanes[K, V, Acc, Out]) changeHeads(key K, pane int64, change func(head Acc, found bool) Acc) error {
+	block := floorTo(pane, p.block)
+	for head, err := range p.heads.Range(key, state.From(block).Below(block+p.block).Backward()) {
+		if err == nil {
+			err = p.heads.Put(key, max(head.Key, pane), change(head.Value, true))
+		}
+		if err != nil || head.Key <= pane {
+			return err
+		}
 	}
-	block := floorTo(at, p.block)
-	if err := p.heads.DeleteRange(key, state.From(pane).Below(block+p.block)); err != nil {
-		return found, err
+	var none Acc
+	return p.heads.Put(key, pane, change(none, false))
+}
+
+// admit moves in the panes of a window's last step, which are one or two.
+func (p *foldedPanes[K, V, Acc, Out]) admit(key K, end int64) error {
+	for pane := end - p.step; pane < end; pane = min(end, floorTo(pane, p.step)+p.step) {
+		acc, found, err := p.filling.Get(state.In(key, pane))
+		if found {
+			merge := func(head Acc, found bool) Acc { return p.join(head, found, acc) }
+			err = cmp.Or(p.panes.Put(key, pane, acc), p.changeHeads(key, pane, merge), p.filling.Clear(state.In(key, pane)))
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return found, p.tails.DeleteRange(key, state.From(block).Through(pane))
+	return nil
+}
+
+// join merges two accumulators, of which the first may be missing.
+func (p *foldedPanes[K, V, Acc, Out]) join(a Acc, found bool, b Acc) Acc {
+	if !found {
+		return b
+	}
+	return p.fold.merge(a, b)
 }
 
 func (p *foldedPanes[K, V, Acc, Out]) Read(key K, span Span) (result Out, found bool, err error) {
+	if err := p.admit(key, span.End); err != nil {
+		return result, false, err
+	}
 	block := floorTo(span.End-1, p.block)
-	head, hasHead, err := p.head(key, block, span.End)
+	head, hasHead, err := first(p.heads.Range(key, state.From(block).Below(span.End).Backward()))
 	if err != nil {
 		return result, false, err
 	}
-	tail, hasTail, err := p.tail(key, span.Start, block)
-	switch {
-	case err != nil || !hasHead && !hasTail:
+	acc, hasTail, err := p.tail(key, span.Start, block)
+	if err != nil || !hasHead && !hasTail {
 		return result, false, err
-	case !hasHead:
-		head = tail
-	case hasTail:
-		head = p.fold.merge(tail, head)
 	}
-	return p.fold.result(head), true, nil
+	if hasHead {
+		acc = p.join(acc, hasTail, head.Value)
+	}
+	return p.fold.result(acc), true, nil
 }
 
-// head merges the panes from the start of a block up to end.
-func (p *foldedPanes[K, V, Acc, Out]) head(key K, block, end int64) (Acc, bool, error) {
-	known, found, err := first(p.heads.Range(key, state.From(block).Below(end).Backward()))
-	if err != nil {
-		return known.Value, false, err
-	}
-	if found {
-		block = known.Key + 1
-	}
-	return p.extend(key, p.heads, known.Value, found, state.From(block).Below(end), p.fold.merge)
-}
-
-// tail merges the panes from start up to the end of its block.
+// tail merges the panes from start up to the end of its block, and remembers each step.
 func (p *foldedPanes[K, V, Acc, Out]) tail(key K, start, end int64) (Acc, bool, error) {
 	known, found, err := first(p.tails.Range(key, state.From(start).Below(end)))
+	tail := known.Value
 	if err != nil || found && known.Key == start {
-		return known.Value, found, err
+		return tail, found, err
 	}
 	if found {
 		end = known.Key
 	}
-	prepend := func(later, pane Acc) Acc { return p.fold.merge(pane, later) }
-	return p.extend(key, p.tails, known.Value, found, state.From(start).Below(end).Backward(), prepend)
-}
-
-// extend merges further panes into a running accumulator, and remembers each step.
-func (p *foldedPanes[K, V, Acc, Out]) extend(key K, steps *state.Map[K, int64, Acc], running Acc, found bool,
-	panes state.Span[int64], merge func(running, pane Acc) Acc,
-) (Acc, bool, error) {
-	for pane, err := range p.index.Range(key, panes) {
-		var acc Acc
-		if err == nil {
-			acc, _, err = p.panes.Get(state.In(key, pane.Key))
+	for pane, err := range p.panes.Range(key, state.From(start).Below(end).Backward()) {
+		if err == nil && found {
+			pane.Value = p.fold.merge(pane.Value, tail)
+		}
+		if tail, found = pane.Value, true; err == nil {
+			err = p.tails.Put(key, pane.Key, tail)
 		}
 		if err != nil {
-			return running, false, err
-		}
-		if found {
-			acc = merge(running, acc)
-		}
-		running, found = acc, true
-		if err := steps.Put(key, pane.Key, running); err != nil {
-			return running, false, err
+			return tail, false, err
 		}
 	}
-	return running, found, nil
+	return tail, found, nil
 }
 
 func (p *foldedPanes[K, V, Acc, Out]) Trim(key K, before int64) (int64, bool, error) {
-	if err := p.trimHeads(key, before+p.block); err != nil {
+	if err := p.trimHeads(key, before+p.size); err != nil {
 		return 0, false, err
 	}
-	for pane, err := range p.index.All(key) {
+	for pane, err := range p.panes.All(key) {
 		at := pane.Key
 		if err != nil || at >= before {
 			return at, err == nil, err
 		}
-		if err := cmp.Or(p.panes.Clear(state.In(key, at)), p.index.Delete(key, at), p.heads.Delete(key, at), p.tails.Delete(key, at)); err != nil {
+		if err := cmp.Or(p.panes.Delete(key, at), p.heads.Delete(key, at), p.tails.Delete(key, at)); err != nil {
 			return 0, false, err
 		}
 	}

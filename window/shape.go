@@ -75,14 +75,8 @@ func (g grid) endAfter(at int64) int64 { return floorTo(at-g.size, g.step) + g.s
 
 func (g grid) span(end int64) Span { return Span{end - g.size, end} }
 
-// pane returns the longest slice of time that no window starts or ends within.
-func (g grid) pane() int64 {
-	a, b := g.size, g.step
-	for b != 0 {
-		a, b = b, a%b
-	}
-	return a
-}
+// pane returns the latest start or end of a window that is not after at.
+func (g grid) pane(at int64) int64 { return max(floorTo(at, g.step), g.endAfter(at)-g.step) }
 
 // floorTo rounds down to a multiple of unit, also before 1970.
 func floorTo(at, unit int64) int64 { return at - (at%unit+unit)%unit }

@@ -1,10 +1,6 @@
 package window
 
-import (
-	"math"
-
-	"github.com/cairn-state/cairn/state"
-)
+import "github.com/cairn-state/cairn/state"
 
 // panes holds a key's records once, by time, for all the windows that overlap there.
 type panes[K, V, Out any] interface {
@@ -12,7 +8,7 @@ type panes[K, V, Out any] interface {
 	// seen says that a read may have covered its time.
 	Add(key K, at int64, record V, seen bool) (existed bool, err error)
 	Read(key K, span Span) (result Out, found bool, err error)
-	// Trim drops the panes before a time, and returns a time in the first that is left.
+	// Trim drops the panes before a time, and returns a time in the first that is left. It may pass over one that no read has covered.
 	Trim(key K, before int64) (earliest int64, found bool, err error)
 }
 
@@ -52,10 +48,9 @@ func (s *sliding[K, V, Out]) reached(key K, now int64) (int64, error) {
 	if !pending || next >= now {
 		return now, err
 	}
-	// The key's first timer comes before its first pane is dropped.
-	earliest, found, err := s.panes.Trim(key, math.MinInt64)
-	last := min(now, earliest+s.size+s.operator.lateness+s.step)
-	for end := s.endAfter(max(next, earliest)); found && err == nil && end <= last; end += s.step {
+	// A timer before this has no pane that is kept until a window of a record which still counts.
+	oldest := now - 2*(s.size+s.operator.lateness+2*s.step)
+	for end := s.endAfter(max(next, oldest)); err == nil && end <= now; end += s.step {
 		if pending, err = s.operator.timers.Has(state.In(key, int64(0)), end-1); pending {
 			return end - 1, err
 		}
@@ -79,30 +74,34 @@ func (s *sliding[K, V, Out]) update(key K, at int64, record V, first, now int64)
 		return err
 	}
 	for _, result := range results {
-		if err := s.give(result); err != nil {
+		if _, err := s.give(result); err != nil {
 			return err
 		}
 	}
 	return s.operator.timers.Set(state.In(key, int64(0)), s.endAfter(now)-1)
 }
 
-func (s *sliding[K, V, Out]) give(result Result[K, Out]) error {
-	value, found, err := s.panes.Read(result.Key, result.Span)
-	if !found || err != nil {
-		return err
+func (s *sliding[K, V, Out]) give(result Result[K, Out]) (found bool, err error) {
+	if result.Value, found, err = s.panes.Read(result.Key, result.Span); found {
+		err = s.emit(result)
 	}
-	result.Value = value
-	return s.emit(result)
+	return found, err
 }
 
 func (s *sliding[K, V, Out]) Fire(timer state.Scoped[K, int64], at int64) error {
 	key, end := timer.Key, at+1
-	if err := s.give(Result[K, Out]{Key: key, Span: s.span(end)}); err != nil {
+	gave, err := s.give(Result[K, Out]{Key: key, Span: s.span(end)})
+	if err != nil {
 		return err
 	}
-	earliest, found, err := s.panes.Trim(key, s.endAfter(end-s.operator.lateness)-s.size)
-	if !found || earliest >= end {
-		return err
+	if !gave || end/s.step%s.stepsPerTrim() == 0 {
+		earliest, found, err := s.panes.Trim(key, s.endAfter(end-s.operator.lateness)-s.size)
+		if !found || earliest >= end {
+			return err
+		}
 	}
 	return s.operator.timers.Set(timer, at+s.step)
 }
+
+// stepsPerTrim lets a long window drop its panes several at a time, for at most a 32nd more of them.
+func (s *sliding[K, V, Out]) stepsPerTrim() int64 { return min(1+s.size/s.step/32, 16) }

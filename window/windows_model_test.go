@@ -56,6 +56,9 @@ func TestTumblingAndSlidingWindowsEqualTheModel(t *testing.T) {
 			eachSeed(t, func(random *rand.Rand) trial {
 				size, lateness := 1+random.Int64N(30), someLateness(random)
 				step := min(size, 1+random.Int64N(size*3/2))
+				if random.IntN(4) == 0 { // long enough to be trimmed only now and then
+					size, step = size+100, 1+step%3
+				}
 				shape := window.Sliding(millis(size), millis(step)).AllowLateness(millis(lateness))
 				return trial{declare: windowsOf(shape, way), model: slidingModel(size, step, lateness), sides: 1}
 			})
