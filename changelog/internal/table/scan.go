@@ -68,22 +68,25 @@ func (r *row) overlaps(i int, span statebackend.Span) bool {
 }
 
 // scanPage visits the present members within span, and reports whether the visitor wants more.
+// It does not search for the far end, since most scans stop before it.
 func (t *Table) scanPage(p page, span statebackend.Span, visit statebackend.Visitor) bool {
-	first, end := 0, p.length()
 	p.fetchMembers()
-	if len(span.Lower) > 0 {
-		first, _ = p.search(span.Lower)
+	i, step := 0, 1
+	switch {
+	case span.Reverse && span.Upper != nil:
+		i, _ = p.search(span.Upper)
+		i, step = i-1, -1
+	case span.Reverse:
+		i, step = p.length()-1, -1
+	case len(span.Lower) > 0:
+		i, _ = p.search(span.Lower)
 	}
-	if span.Upper != nil {
-		end, _ = p.search(span.Upper)
-	}
-	i, step := first, 1
-	if span.Reverse {
-		i, step = end-1, -1
-	}
-	for ; first <= i && i < end; i += step {
-		t.Steps++
-		if name, value, w := p.read(i); w.present() && !visit(name, value) {
+	for count := p.length(); 0 <= i && i < count; i += step {
+		name, value, w := p.read(i)
+		if span.Reverse && compare(name, span.Lower) < 0 || !span.Reverse && span.Upper != nil && compare(name, span.Upper) >= 0 {
+			break
+		}
+		if t.Steps++; w.present() && !visit(name, value) {
 			return false
 		}
 	}
