@@ -46,41 +46,52 @@ func (p *foldedPanes[K, V, Acc, Out]) Add(key K, at int64, record V, seen bool) 
 	if err == nil {
 		err = p.panes.Put(key, pane, add(acc, found))
 	}
+	if err == nil {
+		_, err = p.changeHeads(key, pane, add)
+	}
 	if err != nil {
 		return false, err
 	}
-	return found, cmp.Or(p.changeHeads(key, pane, add), p.tails.DeleteRange(key, state.From(floorTo(pane, p.block)).Through(pane)))
+	return found, p.tails.DeleteRange(key, state.From(floorTo(pane, p.block)).Through(pane))
 }
 
-// changeHeads makes a change to every head that has a pane, and gives the pane one if it has none.
-// That one is wrong if the head before it has been trimmed, but then no window is left to read it.
-func (p *foldedPanes[K, V, Acc, Out]) changeHeads(key K, pane int64, change func(head Acc, found bool) Acc) error {
-	block := floorTo(pane, p.block)
+// changeHeads makes a change to every head that has a pane, and returns the pane's own, which it adds if need be.
+// That is wrong if the head before it has been trimmed, but then no window is left to read it.
+func (p *foldedPanes[K, V, Acc, Out]) changeHeads(key K, pane int64, change func(head Acc, found bool) Acc) (own Acc, err error) {
+	block, found := floorTo(pane, p.block), false
 	for head, err := range p.heads.Range(key, state.From(block).Below(block+p.block).Backward()) {
-		if err == nil {
-			err = p.heads.Put(key, max(head.Key, pane), change(head.Value, true))
-		}
-		if err != nil || head.Key <= pane {
-			return err
-		}
-	}
-	var none Acc
-	return p.heads.Put(key, pane, change(none, false))
-}
-
-// admit moves in the panes of a window's last step, which are one or two.
-func (p *foldedPanes[K, V, Acc, Out]) admit(key K, end int64) error {
-	for pane := end - p.step; pane < end; pane = min(end, floorTo(pane, p.step)+p.step) {
-		acc, found, err := p.filling.Get(state.In(key, pane))
-		if found {
-			merge := func(head Acc, found bool) Acc { return p.join(head, found, acc) }
-			err = cmp.Or(p.panes.Put(key, pane, acc), p.changeHeads(key, pane, merge), p.filling.Clear(state.In(key, pane)))
+		if err == nil && head.Key <= pane {
+			own, found = head.Value, true
+			break
+		} else if err == nil {
+			err = p.heads.Put(key, head.Key, change(head.Value, true))
 		}
 		if err != nil {
-			return err
+			return own, err
 		}
 	}
-	return nil
+	own = change(own, found)
+	return own, p.heads.Put(key, pane, own)
+}
+
+// head merges the panes from the start of a block up to a window's end. It first moves in those of the last step, which are one or two.
+func (p *foldedPanes[K, V, Acc, Out]) head(key K, block, end int64) (head Acc, found bool, err error) {
+	for pane := end - p.step; pane < end && err == nil; pane = min(end, floorTo(pane, p.step)+p.step) {
+		var acc Acc
+		var filled bool
+		if acc, filled, err = p.filling.Get(state.In(key, pane)); !filled {
+			continue
+		}
+		if err = cmp.Or(p.panes.Put(key, pane, acc), p.filling.Clear(state.In(key, pane))); err == nil {
+			head, err = p.changeHeads(key, pane, func(head Acc, found bool) Acc { return p.join(head, found, acc) })
+			found = pane >= block
+		}
+	}
+	if found || err != nil {
+		return head, found, err
+	}
+	last, found, err := first(p.heads.Range(key, state.From(block).Below(end).Backward()))
+	return last.Value, found, err
 }
 
 // join merges two accumulators, of which the first may be missing.
@@ -92,11 +103,8 @@ func (p *foldedPanes[K, V, Acc, Out]) join(a Acc, found bool, b Acc) Acc {
 }
 
 func (p *foldedPanes[K, V, Acc, Out]) Read(key K, span Span) (result Out, found bool, err error) {
-	if err := p.admit(key, span.End); err != nil {
-		return result, false, err
-	}
 	block := floorTo(span.End-1, p.block)
-	head, hasHead, err := first(p.heads.Range(key, state.From(block).Below(span.End).Backward()))
+	head, hasHead, err := p.head(key, block, span.End)
 	if err != nil {
 		return result, false, err
 	}
@@ -105,26 +113,29 @@ func (p *foldedPanes[K, V, Acc, Out]) Read(key K, span Span) (result Out, found 
 		return result, false, err
 	}
 	if hasHead {
-		acc = p.join(acc, hasTail, head.Value)
+		acc = p.join(acc, hasTail, head)
 	}
 	return p.fold.result(acc), true, nil
 }
 
 // tail merges the panes from start up to the end of its block, and remembers each step.
+// It uses up a tail that starts there, so that the next window finds its own first in the map.
 func (p *foldedPanes[K, V, Acc, Out]) tail(key K, start, end int64) (Acc, bool, error) {
 	known, found, err := first(p.tails.Range(key, state.From(start).Below(end)))
 	tail := known.Value
-	if err != nil || found && known.Key == start {
-		return tail, found, err
-	}
-	if found {
+	switch {
+	case err != nil:
+		return tail, false, err
+	case found && known.Key == start:
+		return tail, true, p.tails.Delete(key, start)
+	case found:
 		end = known.Key
 	}
 	for pane, err := range p.panes.Range(key, state.From(start).Below(end).Backward()) {
 		if err == nil && found {
 			pane.Value = p.fold.merge(pane.Value, tail)
 		}
-		if tail, found = pane.Value, true; err == nil {
+		if tail, found = pane.Value, true; err == nil && pane.Key > start {
 			err = p.tails.Put(key, pane.Key, tail)
 		}
 		if err != nil {
@@ -135,33 +146,23 @@ func (p *foldedPanes[K, V, Acc, Out]) tail(key K, start, end int64) (Acc, bool, 
 }
 
 func (p *foldedPanes[K, V, Acc, Out]) Trim(key K, before int64) (int64, bool, error) {
-	if err := p.trimHeads(key, before+p.size); err != nil {
+	err := cmp.Or(p.trimHeads(key, before), p.tails.DeleteRange(key, state.Below(before)), p.panes.DeleteRange(key, state.Below(before)))
+	if err != nil {
 		return 0, false, err
 	}
-	for pane, err := range p.panes.All(key) {
-		at := pane.Key
-		if err != nil || at >= before {
-			return at, err == nil, err
-		}
-		if err := cmp.Or(p.panes.Delete(key, at), p.heads.Delete(key, at), p.tails.Delete(key, at)); err != nil {
-			return 0, false, err
-		}
-	}
-	return 0, false, nil
+	earliest, found, err := first(p.panes.All(key))
+	return earliest.Key, found, err
 }
 
-// trimHeads keeps only the last of the heads below the end of the first open window, since no read starts from another.
-func (p *foldedPanes[K, V, Acc, Out]) trimHeads(key K, end int64) error {
-	previous := end
-	for head, err := range p.heads.Range(key, state.Below(end)) {
-		if err == nil && previous < end {
-			err = p.heads.Delete(key, previous)
-		}
-		if previous = head.Key; err != nil {
-			return err
-		}
+// trimHeads keeps the last head within the first open window, and those after it. No read wants another.
+func (p *foldedPanes[K, V, Acc, Out]) trimHeads(key K, start int64) error {
+	last, found, err := first(p.heads.Range(key, state.From(start).Below(start+p.size).Backward()))
+	if err != nil {
+		return err
+	} else if found {
+		start = last.Key
 	}
-	return nil
+	return p.heads.DeleteRange(key, state.Below(start))
 }
 
 // first returns the first item of a loop over state, if it has one.
