@@ -84,6 +84,7 @@ type Backend struct {
 	// feeding counts the batches and surveys whose end the table has not learnt of.
 	feeding int
 	limits  limits
+	cadence cadence
 	// joined is set by the first read, write or replay. A task that has no keyed state takes no share from the others.
 	joined bool
 	// credit is how many bytes may pass before the next round of upkeep.

@@ -44,6 +44,7 @@ func (b *Backend) Cut() (*Cut, error) {
 	if b.config.Objects == nil {
 		return nil, errors.New("a backend that keeps no log cannot be cut")
 	}
+	b.cadence.cut(time.Now())
 	start := b.detach()
 	b.observe()
 	b.mu.Lock()

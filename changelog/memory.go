@@ -2,6 +2,7 @@ package changelog
 
 import (
 	"math"
+	"time"
 
 	"github.com/cairn-state/cairn/changelog/internal/table"
 	"github.com/cairn-state/cairn/internal/format/segment"
@@ -136,10 +137,10 @@ func (b *Backend) beforeRead() bool {
 }
 
 // segmentFull lets a segment grow past the usual size while its keys keep coming
-// back and all fit the table: sealing then would log them over and over.
+// back and all fit the table: sealing then would log them over and over. It gets a head start on a cut.
 func (b *Backend) segmentFull() bool {
 	if b.open.Rewrites() > b.open.Records()/32 && b.open.Waste() < b.limits.smallSegment/2 && b.table.Size() < b.limits.share/2 {
-		return b.open.Size() >= b.limits.largeSegment
+		return b.open.Size() >= b.limits.largeSegment || b.open.Size() >= b.limits.smallSegment && b.cadence.isNear(time.Now())
 	}
 	return b.open.Size() >= b.limits.smallSegment
 }

@@ -1,0 +1,24 @@
+package changelog
+
+import "time"
+
+// longestLead is about how long the largest segment takes to store.
+const longestLead = 200 * time.Millisecond
+
+// cadence guesses when the next cut will come, from the last two.
+type cadence struct {
+	last     time.Time
+	interval time.Duration
+}
+
+func (c *cadence) cut(now time.Time) {
+	if !c.last.IsZero() {
+		c.interval = now.Sub(c.last)
+	}
+	c.last = now
+}
+
+// isNear reports whether a cut is likely so soon that it would wait for a large segment.
+func (c *cadence) isNear(now time.Time) bool {
+	return (now.Sub(c.last) - c.interval).Abs() < min(c.interval/6, longestLead)
+}
