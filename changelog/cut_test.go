@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -316,4 +317,29 @@ func TestCloseEndsEverything(t *testing.T) {
 	if stats := f.Stats(); stats.MemoryBytes != 0 || len(f.bucket.released) != 0 || f.Err() != nil {
 		t.Errorf("after Close: %+v, released %v, fault %v", stats, f.bucket.released, f.Err())
 	}
+}
+
+func TestARegularCutFindsMostOfALargeSegmentStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const keys, ticks = 5000, 20
+		f, random := setup{budget: 4 << 20}.open(t), rand.New(rand.NewPCG(1, 2))
+		var log []ref.Segment
+		before := 0
+		for range 4 {
+			for range ticks {
+				time.Sleep(time.Second / ticks)
+				for range keys / 4 {
+					f.put(keyOf(values, random.IntN(keys)), "a value that is rewritten over and over")
+				}
+			}
+			before, log = len(log), f.checkpoint()[0].Log
+		}
+		var sizes []int64
+		for _, s := range log[before:] {
+			sizes = append(sizes, s.Object.Size)
+		}
+		if len(sizes) > 3 || sizes[len(sizes)-1] > sizes[0]*2/3 {
+			t.Errorf("the segments of the last second have the sizes %d", sizes)
+		}
+	})
 }
