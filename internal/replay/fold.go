@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"math"
 
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
@@ -22,7 +23,7 @@ func Fold(ctx context.Context, store storage.Storage, log []ref.Object, groups r
 		part.Log = append(part.Log, ref.Segment{Object: object})
 	}
 	l := NewLog([]ref.Part{part}, pool, memory)
-	l.lap, l.batchSize = max(1, len(log)), min(memory/batchesPerFold, segment.MaxSize/4)
+	l.lapWeight, l.batchSize = math.MaxInt64, min(memory/batchesPerFold, segment.MaxSize/4)
 	var merger segment.Merger
 	return l.Download(ctx, store, func(ctx context.Context, batch Batch) error {
 		folded, err := merger.Fold(batch.Segments)

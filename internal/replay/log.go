@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// Segments are merged a lap at a time: one for each bytesPerSegment of memory, which bounds
-	// their indexes, keeps the requests large, and keeps down their sum over the stores of a budget.
-	minLap, maxLap  = 8, 1024
-	bytesPerSegment = 256 << 10
-	// A log of small segments takes as long as its round trips, so many are made at once.
+	// Segments are merged a lap at a time: as many as the memory has room for by their weights, within these bounds.
+	minLap, maxLap = 8, 1024
+	minWeight      = 256 << 10
+	// A log of small segments takes as long as its round trips, so many are made at once: one
+	// for each minWeight of memory, which keeps down the sum over the stores of a budget.
 	maxRequests = 192
 )
 
@@ -27,10 +27,10 @@ type Log struct {
 	// Size is that of all the segments.
 	Size int64
 
-	sources       []source
-	pool          *offheap.Pool
-	batchSize     int64
-	lap, requests int
+	sources              []source
+	pool                 *offheap.Pool
+	batchSize, lapWeight int64
+	requests             int
 }
 
 // Batch is the next segments of some key groups, oldest first.
@@ -44,8 +44,7 @@ type Batch struct {
 
 // NewLog plans the download of the parts' logs within so many bytes of a pool.
 func NewLog(parts []ref.Part, pool *offheap.Pool, memory int64) *Log {
-	lap := int(min(max(memory/bytesPerSegment, minLap), maxLap))
-	l := &Log{pool: pool, batchSize: memory / 4, lap: lap, requests: min(lap, maxRequests)}
+	l := &Log{pool: pool, batchSize: memory / 4, lapWeight: min(memory, maxLap*minWeight), requests: int(min(max(memory/minWeight, minLap), maxRequests))}
 	for _, part := range parts {
 		for _, s := range part.Log {
 			l.sources, l.Size = append(l.sources, source{object: s.Object, groups: part.Groups}), l.Size+s.Object.Size
@@ -58,14 +57,15 @@ func NewLog(parts []ref.Part, pool *offheap.Pool, memory int64) *Log {
 	return l
 }
 
-// Memory returns the bytes that Download holds at a time.
+// Memory returns the bytes of blocks that Download holds at a time.
 func (l *Log) Memory() int64 { return min(l.Size, 2*l.batchSize) }
 
 // Download lends the log to consume, a batch at a time, and fetches each while the one before is being consumed.
 // A missing or altered segment gives a *ref.DamageError, perhaps only after a part of it has been consumed.
 func (l *Log) Download(ctx context.Context, store storage.Storage, consume func(context.Context, Batch) error) error {
-	for lap := range slices.Chunk(l.sources, l.lap) {
-		lap = slices.Clone(lap) // so that their indexes go with the lap
+	for rest := l.sources; len(rest) > 0; {
+		lap := slices.Clone(rest[:l.lapLength(rest)]) // so that their indexes go with the lap
+		rest = rest[len(lap):]
 		group, groupCtx := errgroup.WithContext(ctx)
 		group.SetLimit(l.requests)
 		for i := range lap {
@@ -79,6 +79,16 @@ func (l *Log) Download(ctx context.Context, store storage.Storage, consume func(
 		}
 	}
 	return nil
+}
+
+func (l *Log) lapLength(sources []source) int {
+	room := l.lapWeight
+	for i := range sources {
+		if room -= sources[i].weight(); room < 0 && i >= minLap {
+			return i
+		}
+	}
+	return len(sources)
 }
 
 func (l *Log) stream(ctx context.Context, store storage.Storage, batches [][]piece, consume func(context.Context, Batch) error) error {

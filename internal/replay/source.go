@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -30,13 +31,23 @@ type source struct {
 	hash *xxh3.Hasher
 }
 
+// weight is what a source takes of a lap's memory: so much that its index is a small
+// part of it, and that a batch has a request of a good size for it.
+func (s *source) weight() int64 {
+	const extentSize, indexShare = 32, 16
+	return max(minWeight, indexShare*min(extentSize*int64(s.groups.Len()), 2*s.object.Size))
+}
+
 // open reads the index.
 func (s *source) open(ctx context.Context, store storage.Storage) error {
 	reader := &headReader{ctx: ctx, store: store, source: s}
 	all, err := segment.ReadIndex(reader, s.object)
-	if s.index = all.Within(s.groups); len(s.index) == len(all) {
+	if s.index = slices.Clone(all.Within(s.groups)); len(s.index) == len(all) {
 		s.hash = xxh3.New()
 		_, _ = s.hash.Write(s.head[:reader.read]) // a hash never fails
+	}
+	if len(s.head) == reader.read {
+		s.head = nil // it may be large, and has no block
 	}
 	return err
 }

@@ -3,12 +3,16 @@ package replica
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/cairn-state/cairn/internal/replay"
 	"github.com/cairn-state/cairn/internal/restore"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -86,31 +90,44 @@ func (d *database) leadsTo(to position) bool {
 	return ok
 }
 
-// advance applies the segments up to a position that d leads to. If ctx ends or a download fails,
+// advance applies the segments up to a position that d leads to. If ctx ends or the storage fails,
 // it stops between two batches and can go on later. If abandon ends, it stops at once.
 func (d *database) advance(ctx, abandon context.Context, to position) error {
 	route, _ := d.at.routeTo(to)
 	_, rest := route.split()
 	// A database that is being built beside this one has the other half of the memory.
 	log := replay.NewLog(rest, offheap.Of(d.config.Budget).Sequential, d.config.Budget.Changelog()/2)
-	partly := false
-	err := log.Download(ctx, d.config.Storage, func(_ context.Context, batch replay.Batch) error {
-		if err := replay.Apply(abandon, d.delegate, batch.Segments); err != nil {
-			d.spoiled = true
-			return err
-		}
-		for _, groups := range batch.Groups {
-			route, partly = route.pass(groups), true
-		}
-		d.at.parts, _ = route.split()
-		return nil
-	})
+	err := d.verify(ctx, route.straddled())
+	if err == nil {
+		err = log.Download(ctx, d.config.Storage, func(_ context.Context, batch replay.Batch) error {
+			if err := replay.Apply(abandon, d.delegate, batch.Segments); err != nil {
+				d.spoiled = true
+				return err
+			}
+			for _, groups := range batch.Groups {
+				route = route.pass(groups)
+			}
+			d.at.parts, _ = route.split()
+			return nil
+		})
+	}
 	if err == nil {
 		d.at = to
-	} else if _, damaged := errors.AsType[*ref.DamageError](err); damaged && partly {
+	} else if _, damaged := errors.AsType[*ref.DamageError](err); damaged && len(route.straddled()) > 0 {
 		d.spoiled = true // it may hold a part of the wrong segment
 	}
 	return err
+}
+
+// verify reads segments whole. The rest of one cannot show that it is stored under the wrong name.
+func (d *database) verify(ctx context.Context, segments []ref.Segment) error {
+	const requests = 16
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(requests)
+	for _, s := range segments {
+		group.Go(func() error { return objects.Download(ctx, d.config.Storage, s.Object, io.Discard) })
+	}
+	return group.Wait()
 }
 
 // isBroken reports whether the delegate has met a local fault, perhaps in a read. d may be nil.

@@ -96,6 +96,16 @@ func (r route) pass(groups ref.Range) (next route) {
 	return next
 }
 
+// straddled returns the segments that have been applied for only some of their part's key groups.
+func (r route) straddled() (segments []ref.Segment) {
+	for i := 1; i < len(r); i++ {
+		if a, b := r[i-1], r[i]; a.number == b.number {
+			segments = append(segments, a.Log[min(a.applied, b.applied):max(a.applied, b.applied)]...)
+		}
+	}
+	return segments
+}
+
 // withoutLogs returns the position of the bases alone.
 func (p position) withoutLogs() position {
 	p.parts = slices.Clone(p.parts)

@@ -9,7 +9,7 @@ import (
 // A pool keeps 1/warmShare of its budget's part for delegates warm, up to maxWarm.
 const warmShare, maxWarm = 8, 6 << 20
 
-// Pools is the memory of one budget. The zero value lends from the Go heap.
+// Pools is the memory of one budget. The zero value lends from the Go heap, and can only Alloc and Free.
 type Pools struct {
 	// Random is for memory that is used in no order, and gains from huge pages.
 	Random *Pool

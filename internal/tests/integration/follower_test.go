@@ -404,13 +404,7 @@ func TestAFollowerGoesOnWhicheverReadFailed(t *testing.T) {
 			for i := range 4 {
 				store.commit(bulky(100, fmt.Sprint(i))...)
 			}
-			var reads atomic.Int32
-			f.SetHook(func(_ context.Context, call faultstore.Call) error {
-				if call.Op == faultstore.Read && isData(call.Name) && reads.Inc() >= failing {
-					return faultstore.ErrInjected
-				}
-				return call.Do()
-			})
+			f.failDataReadsAfter(failing)
 			failed = f.CatchUp(t.Context()) != nil
 			synctest.Wait()
 			for key := range parsePairs(fleeting) {
@@ -435,21 +429,42 @@ func startSmallFollower(s *site) (*kv, *follower) {
 
 // That a sound segment is the wrong one shows only at its end, when its start has been applied.
 func TestAFollowerKeepsNothingOfASwappedSegment(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *site) {
-		store, f := startSmallFollower(s)
-		store.commit(bulky(200, "a")...)
-		last := store.commit(bulky(200, "b")...)
-		log := s.head().Latest().Operators[0].Tasks[0].Parts[0].Log
-		wrong, right := must(objects.ReadAll(t.Context(), s.Storage, log[0].Object)), must(objects.ReadAll(t.Context(), s.Storage, log[1].Object))
-		replace := func(data []byte) {
-			name := log[1].Object.Name
-			ok(t, errors.Join(s.Storage.Delete(t.Context(), name), s.Storage.Create(t.Context(), name, bytes.NewReader(data), int64(len(data)))))
+	for _, outage := range []bool{false, true} {
+		inBubble(t, func(t *testing.T, s *site) {
+			s.options.Resources = cairn.NewResources(cairn.ResourceOptions{})
+			store, f := startSmallFollower(s)
+			plain := func(letter string) []string { return numbered(300, strings.Repeat(letter, 1000))[100:] } // keys of one length
+			store.commit(plain("a")...)
+			last := store.commit(plain("b")...)
+			log := s.head().Latest().Operators[0].Tasks[0].Parts[0].Log
+			equal(t, "the size of the second segment", log[1].Object.Size, log[0].Object.Size)
+			wrong, right := must(objects.ReadAll(t.Context(), s.Storage, log[0].Object)), must(objects.ReadAll(t.Context(), s.Storage, log[1].Object))
+			replace := func(data []byte) {
+				name := log[1].Object.Name
+				ok(t, errors.Join(s.Storage.Delete(t.Context(), name), s.Storage.Create(t.Context(), name, bytes.NewReader(data), int64(len(data)))))
+			}
+			replace(wrong)
+			if outage {
+				f.failDataReadsAfter(5)
+				is(t, f.CatchUp(t.Context()), faultstore.ErrInjected)
+				synctest.Wait()
+				f.SetHook(nil)
+			}
+			_ = as[*cairn.DamageError](t, f.CatchUp(t.Context()))
+			synctest.Wait()
+			replace(right)
+			f.reaches(last, plain("b")...)
+		})
+	}
+}
+
+func (s *site) failDataReadsAfter(count int32) {
+	var reads atomic.Int32
+	s.SetHook(func(_ context.Context, call faultstore.Call) error {
+		if call.Op == faultstore.Read && isData(call.Name) && reads.Inc() > count {
+			return faultstore.ErrInjected
 		}
-		replace(wrong)
-		_ = as[*cairn.DamageError](t, f.CatchUp(t.Context()))
-		synctest.Wait()
-		replace(right)
-		f.reaches(last, bulky(200, "b")...)
+		return call.Do()
 	})
 }
 
