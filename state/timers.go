@@ -95,6 +95,16 @@ func (t *Timers[K]) Next() (at int64, pending bool, err error) {
 // that is later. For keys that the task has taken over from a slower one, it is
 // below the store's [Watermark].
 func (t *Timers[K]) Watermark(key K) (at int64, known bool, err error) {
+	return t.timeOf(key, (*rawstate.Queue).Watermark)
+}
+
+// Fired is Watermark without the part of an interrupted Advance that is still to come: the set has
+// fired all timers before that time, and has begun on those at it. It never falls, within callbacks either.
+func (t *Timers[K]) Fired(key K) (at int64, known bool, err error) {
+	return t.timeOf(key, (*rawstate.Queue).Fired)
+}
+
+func (t *Timers[K]) timeOf(key K, read func(*rawstate.Queue, []byte) (int64, bool, error)) (at int64, known bool, err error) {
 	if err := t.queue.Guard().Enter(); err != nil {
 		return 0, false, named(t.queue.Name, err)
 	}
@@ -104,7 +114,7 @@ func (t *Timers[K]) Watermark(key K) (at int64, known bool, err error) {
 		encoded, _, err = t.keys.encode(key)
 	}
 	if err == nil {
-		at, known, err = t.queue.Watermark(encoded)
+		at, known, err = read(t.queue, encoded)
 	}
 	return at, known, named(t.queue.Name, err)
 }

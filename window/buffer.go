@@ -62,14 +62,14 @@ func (b *buffer[K, V]) Add(key K, at int64, record V, _ bool) (bool, error) {
 	return false, err
 }
 
-func (b *buffer[K, V]) Read(key K, span Span) (records []V, found bool, err error) {
+func (b *buffer[K, V]) Read(key K, span Span) (records []V, latest int64, found bool, err error) {
 	for entry, err := range b.Range(key, during(span.Start, span.End-1)) {
 		if err != nil {
-			return nil, false, err
+			return nil, 0, false, err
 		}
-		records = append(records, entry.Value)
+		records, latest = append(records, entry.Value), entry.Key.First
 	}
-	return records, len(records) > 0, nil
+	return records, latest, len(records) > 0, nil
 }
 
 func (b *buffer[K, V]) Trim(key K, before int64) (int64, bool, error) {

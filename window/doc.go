@@ -8,8 +8,8 @@
 //
 // The store's owner adds records, and calls Advance as the watermark moves.
 // Results come to a callback from within those calls. Times are Unix milliseconds,
-// and a watermark says that no record of its time or before is expected. State is freed as soon
-// as no record that is still allowed can need it.
+// and a watermark says that no record of its time or before is expected. A key's state is gone as soon
+// as no record that is still allowed can need any of it. While a key is in use, its old parts go a few at a time.
 //
 // A record that comes too late goes to a callback of its own, and is counted in
 // the store's Stats. If a callback fails, the call fails, and the store refuses

@@ -98,7 +98,7 @@ func probe[K, V, P any](o *operator[K], own *stream[K, V], other *stream[K, P], 
 				return err
 			}
 		}
-		if err := other.met(key, span, partners, now); err != nil {
+		if err := other.met(key, span, partners); err != nil {
 			return err
 		}
 		return own.added(key, placed, partners)

@@ -92,11 +92,15 @@ func (o *operator[K]) apply(key K, at int64, change func(now int64) error) error
 	if err != nil {
 		return o.fail(err)
 	}
-	now := int64(-timeLimit)
-	if known {
-		now = min(max(watermark, -timeLimit), 2*timeLimit) + 1
+	return o.fail(o.raw.Together(func() error { return change(after(watermark, known)) }))
+}
+
+// after returns the first instant after a time that may not be known yet, within the limits.
+func after(at int64, known bool) int64 {
+	if !known {
+		return -timeLimit
 	}
-	return o.fail(o.raw.Together(func() error { return change(now) }))
+	return min(max(at, -timeLimit), 2*timeLimit) + 1
 }
 
 func (o *operator[K]) fail(err error) error {

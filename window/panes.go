@@ -33,110 +33,115 @@ func newFoldedPanes[K, V, Acc, Out any](o *operator[K], keys codec.Codec[K], g g
 }
 
 func (p *foldedPanes[K, V, Acc, Out]) Add(key K, at int64, record V, seen bool) (bool, error) {
-	pane := p.pane(at)
-	if !seen {
-		acc, found, err := p.filling.Get(state.In(key, pane))
-		if err != nil {
-			return false, err
-		}
-		return found, p.filling.Set(state.In(key, pane), p.fold.add(acc, found, record))
-	}
-	add := func(acc Acc, found bool) Acc { return p.fold.add(acc, found, record) }
-	acc, found, err := p.panes.Get(key, pane)
+	pane := state.In(key, p.pane(at))
+	acc, existed, err := p.filling.Get(pane)
 	if err == nil {
-		err = p.panes.Put(key, pane, add(acc, found))
+		err = p.filling.Set(pane, p.fold.add(acc, existed, record))
+	}
+	if !seen || err != nil {
+		return existed, err
+	}
+	if acc, existed, err = p.panes.Get(key, pane.Namespace); err == nil {
+		acc, err = p.withFilling(pane, acc, existed)
 	}
 	if err == nil {
-		_, err = p.changeHeads(key, pane, add)
+		_, err = p.admit(pane, acc)
 	}
 	if err != nil {
 		return false, err
 	}
-	return found, p.tails.DeleteRange(key, state.From(floorTo(pane, p.block)).Through(pane))
+	return existed, p.tails.DeleteRange(key, state.From(floorTo(at, p.block)).Through(pane.Namespace))
 }
 
-// changeHeads makes a change to every head that has a pane, and returns the pane's own, which it adds if need be.
-// That is wrong if the head before it has been trimmed, but then no window is left to read it.
-func (p *foldedPanes[K, V, Acc, Out]) changeHeads(key K, pane int64, change func(head Acc, found bool) Acc) (own Acc, err error) {
-	block, found := floorTo(pane, p.block), false
+// withFilling merges a filling pane into an accumulator, which may be missing.
+// It reads the pane anew, since a merge may change both its arguments.
+func (p *foldedPanes[K, V, Acc, Out]) withFilling(pane state.Scoped[K, int64], acc Acc, found bool) (Acc, error) {
+	filling, _, err := p.filling.Get(pane)
+	if !found || err != nil {
+		return filling, err
+	}
+	return p.fold.merge(acc, filling), nil
+}
+
+// admit stores the whole of a pane, and moves its filling part into every head that has it. It returns the
+// pane's own. That is wrong if the head before it has been trimmed, but then no window is left to read it.
+func (p *foldedPanes[K, V, Acc, Out]) admit(pane state.Scoped[K, int64], whole Acc) (own Acc, err error) {
+	key, start, block, found := pane.Key, pane.Namespace, floorTo(pane.Namespace, p.block), false
 	for head, err := range p.heads.Range(key, state.From(block).Below(block+p.block).Backward()) {
-		if err == nil && head.Key <= pane {
+		if err == nil && head.Key <= start {
 			own, found = head.Value, true
 			break
-		} else if err == nil {
-			err = p.heads.Put(key, head.Key, change(head.Value, true))
+		}
+		if err == nil {
+			head.Value, err = p.withFilling(pane, head.Value, true)
+		}
+		if err == nil {
+			err = p.heads.Put(key, head.Key, head.Value)
 		}
 		if err != nil {
 			return own, err
 		}
 	}
-	own = change(own, found)
-	return own, p.heads.Put(key, pane, own)
+	if own, err = p.withFilling(pane, own, found); err != nil {
+		return own, err
+	}
+	return own, cmp.Or(p.panes.Put(key, start, whole), p.heads.Put(key, start, own), p.filling.Clear(pane))
 }
 
-// head merges the panes from the start of a block up to a window's end. It first moves in those of the last step, which are one or two.
-func (p *foldedPanes[K, V, Acc, Out]) head(key K, block, end int64) (head Acc, found bool, err error) {
-	for pane := end - p.step; pane < end && err == nil; pane = min(end, floorTo(pane, p.step)+p.step) {
-		var acc Acc
-		var filled bool
-		if acc, filled, err = p.filling.Get(state.In(key, pane)); !filled {
-			continue
-		}
-		if err = cmp.Or(p.panes.Put(key, pane, acc), p.filling.Clear(state.In(key, pane))); err == nil {
-			head, err = p.changeHeads(key, pane, func(head Acc, found bool) Acc { return p.join(head, found, acc) })
-			found = pane >= block
-		}
-	}
-	if found || err != nil {
-		return head, found, err
-	}
-	last, found, err := first(p.heads.Range(key, state.From(block).Below(end).Backward()))
-	return last.Value, found, err
-}
-
-// join merges two accumulators, of which the first may be missing.
-func (p *foldedPanes[K, V, Acc, Out]) join(a Acc, found bool, b Acc) Acc {
-	if !found {
-		return b
-	}
-	return p.fold.merge(a, b)
-}
-
-func (p *foldedPanes[K, V, Acc, Out]) Read(key K, span Span) (result Out, found bool, err error) {
+func (p *foldedPanes[K, V, Acc, Out]) Read(key K, span Span) (result Out, latest int64, found bool, err error) {
 	block := floorTo(span.End-1, p.block)
 	head, hasHead, err := p.head(key, block, span.End)
 	if err != nil {
-		return result, false, err
+		return result, 0, false, err
 	}
-	acc, hasTail, err := p.tail(key, span.Start, block)
-	if err != nil || !hasHead && !hasTail {
-		return result, false, err
+	tail, hasTail, err := p.tail(key, span.Start, block)
+	switch {
+	case err != nil || !hasHead && !hasTail:
+		return result, 0, false, err
+	case !hasHead:
+		head = tail
+	case hasTail:
+		head.Value = p.fold.merge(tail.Value, head.Value)
 	}
-	if hasHead {
-		acc = p.join(acc, hasTail, head)
+	return p.fold.result(head.Value), head.Key, true, nil
+}
+
+// head merges the panes from the start of a block up to a window's end. It first admits those of the last step, which are one or two.
+func (p *foldedPanes[K, V, Acc, Out]) head(key K, block, end int64) (head state.Entry[int64, Acc], found bool, err error) {
+	for start := end - p.step; start < end; start = floorTo(start, p.step) + p.step {
+		acc, filled, err := p.filling.Get(state.In(key, start))
+		if filled {
+			head.Key, found = start, start >= block
+			head.Value, err = p.admit(state.In(key, start), acc)
+		}
+		if err != nil {
+			return head, false, err
+		}
 	}
-	return p.fold.result(acc), true, nil
+	if found {
+		return head, true, nil
+	}
+	return first(p.heads.Range(key, state.From(block).Below(end).Backward()))
 }
 
 // tail merges the panes from start up to the end of its block, and remembers each step.
-// It uses up a tail that starts there, so that the next window finds its own first in the map.
-func (p *foldedPanes[K, V, Acc, Out]) tail(key K, start, end int64) (Acc, bool, error) {
-	known, found, err := first(p.tails.Range(key, state.From(start).Below(end)))
-	tail := known.Value
+// It uses up a tail that begins at start, so that the next window finds its own first in the map.
+func (p *foldedPanes[K, V, Acc, Out]) tail(key K, start, end int64) (state.Entry[int64, Acc], bool, error) {
+	tail, found, err := first(p.tails.Range(key, state.From(start).Below(end)))
 	switch {
 	case err != nil:
 		return tail, false, err
-	case found && known.Key == start:
+	case found && tail.Key == start:
 		return tail, true, p.tails.Delete(key, start)
 	case found:
-		end = known.Key
+		end = tail.Key
 	}
 	for pane, err := range p.panes.Range(key, state.From(start).Below(end).Backward()) {
 		if err == nil && found {
-			pane.Value = p.fold.merge(pane.Value, tail)
+			pane.Value = p.fold.merge(pane.Value, tail.Value)
 		}
-		if tail, found = pane.Value, true; err == nil && pane.Key > start {
-			err = p.tails.Put(key, pane.Key, tail)
+		if tail, found = pane, true; err == nil && tail.Key > start {
+			err = p.tails.Put(key, tail.Key, tail.Value)
 		}
 		if err != nil {
 			return tail, false, err

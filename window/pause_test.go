@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,6 +29,54 @@ func interrupt(store *cairn.Store, advance func(int64) error, to int64, pause fu
 	defer state.BetweenTimers(store, nil)
 	if err := advance(to); !errors.Is(err, errPaused) {
 		check(err)
+	}
+}
+
+// sumsOf returns each result's span and value, with a mark on those that replace one.
+func sumsOf(results []window.Result[string, int]) (lines []string) {
+	for _, r := range results {
+		lines = append(lines, fmt.Sprint(r.Start, "-", r.End, "=", r.Value, strings.Repeat("*", len(r.Replaces))))
+	}
+	return lines
+}
+
+func TestASlidingResultComesOnceThoughFiringIsPausedFarBehind(t *testing.T) {
+	store := open(t, inMemory())
+	sums, always := must(newTally(store, "sums", window.Sliding(millis(10), millis(5)).AllowLateness(millis(20)))), func() bool { return true }
+	check(sums.Add("a", 0, 1))
+	interrupt(store, sums.Advance, 94, always)
+	check(sums.Add("a", 86, 10))
+	interrupt(store, sums.Advance, 94, always)
+	interrupt(store, sums.Advance, 94, always)
+	check(errors.Join(sums.Add("a", 87, 100), sums.Advance(94)))
+	if got, want := sumsOf(sums.results), []string{"-5-5=1", "0-10=1", "80-90=110", "85-95=110"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAPausedCallbackMayStillFeedOtherWindowsAndJoins(t *testing.T) {
+	store, pairs := open(t, inMemory()), 0
+	sums := must(newTally(store, "sums", window.Sliding(millis(10), millis(5))))
+	side := window.Side[string, int]{Records: codec.Int, Late: ignore[window.Late[string, int]]}
+	j := must(window.NewIntervalJoin(store, "j", codec.String, window.Between(-millis(30), millis(30)), side, side,
+		func(window.Joined[string, int, int]) error { pairs++; return nil }))
+	timers := must(state.NewEventTimers(store, "feed", codec.String))
+	feed := func(to int64) error {
+		return timers.Advance(to, func(key string, at int64) error {
+			if at < 20 {
+				return nil
+			}
+			return errors.Join(sums.Add(key, 87, 100), j.AddRight(key, at, 0))
+		})
+	}
+	check(errors.Join(timers.Set("a", 10), timers.Set("a", 20)))
+	for _, at := range []int64{25, 90, 91, 92, 93} {
+		check(j.AddLeft("a", at, 0))
+	}
+	interrupt(store, feed, 90, func() bool { return true })
+	check(errors.Join(sums.Add("a", 86, 10), j.AddRight("a", 95, 0), feed(90), j.Advance(94), sums.Advance(94)))
+	if got, want := sumsOf(sums.results), []string{"80-90=110", "85-95=110"}; !slices.Equal(got, want) || pairs != 5 {
+		t.Errorf("got %q and %d pairs, want %q and 5", got, pairs, want)
 	}
 }
 

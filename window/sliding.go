@@ -7,7 +7,8 @@ type panes[K, V, Out any] interface {
 	// Add reports whether the record's pane is known to have had records before.
 	// seen says that a read may have covered its time.
 	Add(key K, at int64, record V, seen bool) (existed bool, err error)
-	Read(key K, span Span) (result Out, found bool, err error)
+	// Read also returns a time in one of the window's panes: the latest that it has come across.
+	Read(key K, span Span) (result Out, latest int64, found bool, err error)
 	// Trim drops the panes before a time, and returns a time in the first that is left. It may pass over one that no read has covered.
 	Trim(key K, before int64) (earliest int64, found bool, err error)
 }
@@ -27,7 +28,7 @@ func (s *sliding[K, V, Out]) Add(key K, at int64, record V, now int64) (kept, in
 		if floorTo(at, s.step)+s.size <= now-s.operator.lateness {
 			return false, false, nil
 		}
-		if now, err = s.reached(key, now); err != nil {
+		if now, err = s.reached(key); err != nil {
 			return false, false, err
 		}
 	}
@@ -42,20 +43,18 @@ func (s *sliding[K, V, Out]) Add(key K, at int64, record V, now int64) (kept, in
 }
 
 // reached returns the time up to which a key's windows have given their results.
-// That is now, unless firing was interrupted before a timer of the key.
-func (s *sliding[K, V, Out]) reached(key K, now int64) (int64, error) {
-	next, pending, err := s.operator.timers.Next()
-	if !pending || next >= now {
-		return now, err
+// That is the key's present, unless firing was interrupted.
+func (s *sliding[K, V, Out]) reached(key K) (int64, error) {
+	timer := state.In(key, int64(0))
+	fired, known, err := s.operator.timers.Fired(timer)
+	if !known || err != nil {
+		return after(fired, known), err
 	}
-	// A timer before this has no pane that is kept until a window of a record which still counts.
-	oldest := now - 2*(s.size+s.operator.lateness+2*s.step)
-	for end := s.endAfter(max(next, oldest)); err == nil && end <= now; end += s.step {
-		if pending, err = s.operator.timers.Has(state.In(key, int64(0)), end-1); pending {
-			return end - 1, err
-		}
+	owed, err := s.operator.timers.Has(timer, fired)
+	if owed {
+		fired--
 	}
-	return now, err
+	return after(fired, known), err
 }
 
 // update adds a record whose windows from first on are open, though some may have given a result.
@@ -63,7 +62,7 @@ func (s *sliding[K, V, Out]) update(key K, at int64, record V, first, now int64)
 	var results []Result[K, Out]
 	for end := first; end <= min(now, at+s.size); end += s.step {
 		result := Result[K, Out]{Key: key, Span: s.span(end)}
-		if _, found, err := s.panes.Read(key, result.Span); err != nil {
+		if _, _, found, err := s.panes.Read(key, result.Span); err != nil {
 			return err
 		} else if found {
 			result.Replaces = []Span{result.Span}
@@ -81,20 +80,23 @@ func (s *sliding[K, V, Out]) update(key K, at int64, record V, first, now int64)
 	return s.operator.timers.Set(state.In(key, int64(0)), s.endAfter(now)-1)
 }
 
-func (s *sliding[K, V, Out]) give(result Result[K, Out]) (found bool, err error) {
-	if result.Value, found, err = s.panes.Read(result.Key, result.Span); found {
-		err = s.emit(result)
+// give reports whether the next window is known to have records too.
+func (s *sliding[K, V, Out]) give(result Result[K, Out]) (goesOn bool, err error) {
+	value, latest, found, err := s.panes.Read(result.Key, result.Span)
+	if !found || err != nil {
+		return false, err
 	}
-	return found, err
+	result.Value = value
+	return latest >= result.Start+s.step, s.emit(result)
 }
 
 func (s *sliding[K, V, Out]) Fire(timer state.Scoped[K, int64], at int64) error {
 	key, end := timer.Key, at+1
-	gave, err := s.give(Result[K, Out]{Key: key, Span: s.span(end)})
+	goesOn, err := s.give(Result[K, Out]{Key: key, Span: s.span(end)})
 	if err != nil {
 		return err
 	}
-	if !gave || end/s.step%s.stepsPerTrim() == 0 {
+	if !goesOn || end/s.step%s.stepsPerTrim() == 0 {
 		earliest, found, err := s.panes.Trim(key, s.endAfter(end-s.operator.lateness)-s.size)
 		if !found || earliest >= end {
 			return err

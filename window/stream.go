@@ -54,12 +54,17 @@ func (s *stream[K, V]) added(key K, placed slot, partners int) error {
 }
 
 // met is told that a record of the other side has found so many partners in a span.
-func (s *stream[K, V]) met(key K, span state.Span[slot], partners int, now int64) error {
+func (s *stream[K, V]) met(key K, span state.Span[slot], partners int) error {
 	switch {
 	case s.Outer && partners > 0:
 		return s.lonely.DeleteRange(key, span)
 	case !s.Outer && partners >= busy:
-		return s.trim(key, now)
+		// A callback of other timers may yet add a record that is behind an interrupted Advance.
+		fired, known, err := s.timers.Fired(state.In(key, int64(0)))
+		if err != nil {
+			return err
+		}
+		return s.trim(key, after(fired, known))
 	}
 	return nil
 }

@@ -109,6 +109,28 @@ func TestWhatTheEndOfInputClosedStaysClosedInTheNextRun(t *testing.T) {
 	}
 }
 
+func TestTheEndOfInputClosesNoSlidingWindowThatHadNoResult(t *testing.T) {
+	for start := range int64(4) { // on steps that trim, and on others
+		store := open(t, inMemory())
+		sums := must(newTally(store, "sums", window.Sliding(millis(100), millis(1))))
+		check(errors.Join(sums.Add("a", start, 1), sums.Advance(state.EndOfInput), sums.Add("a", start+100, 1)))
+		if len(sums.late) > 0 {
+			t.Errorf("after a record at %d, %v is late", start, sums.late)
+		}
+	}
+}
+
+func TestAReduceFunctionMayChangeALateRecord(t *testing.T) {
+	var got [][]int
+	into := func(a, b []int) []int { b[0] += a[0]; return b }
+	w := must(window.Reduce(open(t, inMemory()), "sums", codec.String, window.Sliding(millis(10), millis(5)), codec.JSON[[]int](), into,
+		func(r window.Result[string, []int]) error { got = append(got, r.Value); return nil }, ignore))
+	check(errors.Join(w.Add("a", 1, []int{1}), w.Advance(4), w.Add("a", 2, []int{1}), w.Advance(9)))
+	if want := []int{1, 2}; !slices.Equal(slices.Concat(got...), want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func TestAResultIsInTimeForAnotherWindowOfTheSameStore(t *testing.T) {
 	store := open(t, inMemory())
 	minutes := must(newTally(store, "minutes", window.Tumbling(time.Minute)))

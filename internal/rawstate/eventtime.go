@@ -59,21 +59,41 @@ func (s *Store) ResumeTime() (int64, bool) {
 	return lowest.at, lowest.known
 }
 
-// WatermarksDiffer reports whether [Queue.Watermark] needs its key.
+// WatermarksDiffer reports whether [Queue.Watermark] and [Queue.Fired] need their key.
 func (q *Queue) WatermarksDiffer() bool { return len(q.store.cohorts) > 1 }
+
+func (q *Queue) cohortOfKey(key []byte) (index int, err error) {
+	if err := q.Err(); err != nil || !q.WatermarksDiffer() {
+		return 0, err
+	}
+	group, err := q.store.groupOf(key, nil)
+	if err != nil {
+		return 0, err
+	}
+	return q.store.cohortOf(group), nil
+}
+
+// Fired returns the time to which firing has really come for an encoded key.
+func (q *Queue) Fired(key []byte) (at int64, known bool, err error) {
+	index, err := q.cohortOfKey(key)
+	if err != nil {
+		return 0, false, err
+	}
+	fired := q.store.cohorts[index].watermark
+	if fired.at > math.MinInt64 {
+		fired.at-- // another set may have brought it here
+	}
+	if q.closed != nil {
+		fired = fired.orLater(q.closed[index])
+	}
+	return fired.at, fired.known, nil
+}
 
 // Watermark returns the time through which the timers of an encoded key count as fired.
 func (q *Queue) Watermark(key []byte) (at int64, known bool, err error) {
-	if err := q.Err(); err != nil {
+	index, err := q.cohortOfKey(key)
+	if err != nil {
 		return 0, false, err
-	}
-	index := 0
-	if q.WatermarksDiffer() {
-		group, err := q.store.groupOf(key, nil)
-		if err != nil {
-			return 0, false, err
-		}
-		index = q.store.cohortOf(group)
 	}
 	reached := q.store.reached(index)
 	if f := &q.store.firing; f.eventTime.known && reached == f.eventTime && f.callback != q && reached.at > math.MinInt64 {
