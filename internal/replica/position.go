@@ -96,14 +96,18 @@ func (r route) pass(groups ref.Range) (next route) {
 	return next
 }
 
-// straddled returns the segments that have been applied for only some of their part's key groups.
-func (r route) straddled() (segments []ref.Segment) {
-	for i := 1; i < len(r); i++ {
-		if a, b := r[i-1], r[i]; a.number == b.number {
-			segments = append(segments, a.Log[min(a.applied, b.applied):max(a.applied, b.applied)]...)
+// gaps returns, for each leg, the segments that only other legs of its part have applied.
+func (r route) gaps() (gaps []ref.Part) {
+	furthest := map[int]int{}
+	for _, l := range r {
+		furthest[l.number] = max(furthest[l.number], l.applied)
+	}
+	for _, l := range r {
+		if log := l.Log[l.applied:furthest[l.number]]; len(log) > 0 {
+			gaps = append(gaps, ref.Part{Groups: l.Groups, Log: log})
 		}
 	}
-	return segments
+	return gaps
 }
 
 // withoutLogs returns the position of the bases alone.

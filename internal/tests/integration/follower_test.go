@@ -429,12 +429,20 @@ func startSmallFollower(s *site) (*kv, *follower) {
 
 // That a sound segment is the wrong one shows only at its end, when its start has been applied.
 func TestAFollowerKeepsNothingOfASwappedSegment(t *testing.T) {
-	for _, outage := range []bool{false, true} {
+	for _, outage := range []string{"none", "within it", "before it"} {
 		inBubble(t, func(t *testing.T, s *site) {
 			s.options.Resources = cairn.NewResources(cairn.ResourceOptions{})
 			store, f := startSmallFollower(s)
+			stopHalfWayIf := func(when string) {
+				if outage == when {
+					f.failDataReadsAfter(5)
+					is(t, f.CatchUp(t.Context()), faultstore.ErrInjected)
+					synctest.Wait()
+				}
+			}
 			plain := func(letter string) []string { return numbered(300, strings.Repeat(letter, 1000))[100:] } // keys of one length
 			store.commit(plain("a")...)
+			stopHalfWayIf("before it")
 			last := store.commit(plain("b")...)
 			log := s.head().Latest().Operators[0].Tasks[0].Parts[0].Log
 			equal(t, "the size of the second segment", log[1].Object.Size, log[0].Object.Size)
@@ -444,12 +452,8 @@ func TestAFollowerKeepsNothingOfASwappedSegment(t *testing.T) {
 				ok(t, errors.Join(s.Storage.Delete(t.Context(), name), s.Storage.Create(t.Context(), name, bytes.NewReader(data), int64(len(data)))))
 			}
 			replace(wrong)
-			if outage {
-				f.failDataReadsAfter(5)
-				is(t, f.CatchUp(t.Context()), faultstore.ErrInjected)
-				synctest.Wait()
-				f.SetHook(nil)
-			}
+			stopHalfWayIf("within it")
+			f.SetHook(nil)
 			_ = as[*cairn.DamageError](t, f.CatchUp(t.Context()))
 			synctest.Wait()
 			replace(right)
