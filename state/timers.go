@@ -98,8 +98,8 @@ func (t *Timers[K]) Watermark(key K) (at int64, known bool, err error) {
 	return t.timeOf(key, (*rawstate.Queue).Watermark)
 }
 
-// Fired is Watermark without the part of an interrupted Advance that is still to come: the set has
-// fired all timers before that time, and has begun on those at it. It never falls, within callbacks either.
+// Fired is Watermark without what this set has yet to begin on: the rest of an interrupted Advance,
+// or an instant that only other sets have come to. Unlike Watermark, it is no lower within their callbacks.
 func (t *Timers[K]) Fired(key K) (at int64, known bool, err error) {
 	return t.timeOf(key, (*rawstate.Queue).Fired)
 }

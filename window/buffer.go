@@ -72,6 +72,11 @@ func (b *buffer[K, V]) Read(key K, span Span) (records []V, latest int64, found 
 	return records, latest, len(records) > 0, nil
 }
 
+func (b *buffer[K, V]) Holds(key K, span Span) (bool, error) {
+	_, found, err := first(b.Range(key, during(span.Start, span.End-1)))
+	return found, err
+}
+
 func (b *buffer[K, V]) Trim(key K, before int64) (int64, bool, error) {
 	if err := b.DeleteRange(key, state.Below(slot{First: before})); err != nil {
 		return 0, false, err

@@ -7,7 +7,8 @@
 // state, and works the same in package flow, in a Kafka handler and in your own loop.
 //
 // The store's owner adds records, and calls Advance as the watermark moves.
-// Results come to a callback from within those calls. Times are Unix milliseconds,
+// Results come to a callback from within those calls. One that comes from adding a record may
+// feed other windows, but is refused by its own. Times are Unix milliseconds,
 // and a watermark says that no record of its time or before is expected. A key's state is gone as soon
 // as no record that is still allowed can need any of it. While a key is in use, its old parts go a few at a time.
 //

@@ -13,7 +13,10 @@ import (
 // timeLimit bounds times on either side of the epoch, so that adding durations cannot overflow.
 const timeLimit = 1 << 60
 
-var errNoCallback = errors.New("it needs a callback for its results, and one for its late records")
+var (
+	errNoCallback = errors.New("it needs a callback for its results, and one for its late records")
+	errReentered  = errors.New("it cannot be called from a result that one of its records gives; pass the result on after that call")
+)
 
 // Late is a record that came after a result which it belongs in was final.
 type Late[K, V any] struct {
@@ -34,6 +37,8 @@ type operator[K any] struct {
 	// timers carry a number besides the key, whose meaning is up to fire.
 	timers *state.Timers[state.Scoped[K, int64]]
 	fire   func(timer state.Scoped[K, int64], at int64) error
+	// adding is set while a record is half added.
+	adding bool
 }
 
 // declare declares the timers, and refuses stored state that another definition has written.
@@ -79,6 +84,9 @@ func Drop(store state.Handle, name string) error {
 // the results that are then due, in order of time, and frees what is no longer needed.
 // At the end of the input, advance to [state.EndOfInput].
 func (o *operator[K]) Advance(watermark int64) error {
+	if o.adding {
+		return o.fail(errReentered)
+	}
 	return o.fail(o.timers.Advance(watermark, o.fire))
 }
 
@@ -88,6 +96,11 @@ func (o *operator[K]) apply(key K, at int64, change func(now int64) error) error
 	if at <= -timeLimit || at >= timeLimit {
 		return o.fail(fmt.Errorf("%d is no time in Unix milliseconds: the limit is 2^60", at))
 	}
+	if o.adding {
+		return o.fail(errReentered)
+	}
+	o.adding = true
+	defer func() { o.adding = false }()
 	watermark, known, err := o.timers.Watermark(state.In(key, int64(0)))
 	if err != nil {
 		return o.fail(err)
@@ -110,8 +123,9 @@ func (o *operator[K]) fail(err error) error {
 	return fmt.Errorf("window %q: %w", o.name, err)
 }
 
-// report counts a late record and hands it to the user.
+// report counts a late record and hands it to the user, who may add it again. It is the last thing done for the record.
 func report[K, V any](o *operator[K], late func(Late[K, V]) error, record Late[K, V]) error {
 	o.raw.CountLate()
+	o.adding = false
 	return late(record)
 }

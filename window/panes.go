@@ -150,6 +150,16 @@ func (p *foldedPanes[K, V, Acc, Out]) tail(key K, start, end int64) (state.Entry
 	return tail, found, nil
 }
 
+func (p *foldedPanes[K, V, Acc, Out]) Holds(key K, span Span) (bool, error) {
+	_, found, err := first(p.panes.Range(key, state.From(span.Start).Below(span.End)))
+	for start := span.End - p.step; start < span.End && !found && err == nil; start = floorTo(start, p.step) + p.step {
+		if start >= span.Start {
+			_, found, err = p.filling.Get(state.In(key, start))
+		}
+	}
+	return found, err
+}
+
 func (p *foldedPanes[K, V, Acc, Out]) Trim(key K, before int64) (int64, bool, error) {
 	err := cmp.Or(p.trimHeads(key, before), p.tails.DeleteRange(key, state.Below(before)), p.panes.DeleteRange(key, state.Below(before)))
 	if err != nil {

@@ -54,6 +54,22 @@ func TestASlidingResultComesOnceThoughFiringIsPausedFarBehind(t *testing.T) {
 	}
 }
 
+// A watermark that rises while the windows are undeclared leaves their timers behind, as a change of key groups does.
+func TestTimersThatWereLeftBehindStillGiveEachResultOnce(t *testing.T) {
+	options, shape := inMemory(), window.Sliding(millis(10), millis(5)).AllowLateness(millis(20))
+	store := open(t, options)
+	sums := must(newTally(store, "sums", shape))
+	check(errors.Join(sums.Add("a", 71, 1), sums.Add("a", 77, 10), sums.Add("b", 21, 1)))
+	store = reopen(t, store, options)
+	check(state.AdvanceWatermark(store, 95))
+	sums = must(newTally(store, "sums", shape))
+	check(errors.Join(sums.Add("a", 78, 100), sums.Add("b", 86, 10), sums.Advance(39), sums.Add("b", 87, 100), sums.Advance(95)))
+	want := []string{"80-90=10", "85-95=10", "15-25=1", "20-30=1", "80-90=110*", "85-95=110*", "65-75=1", "70-80=111", "75-85=110"}
+	if got := sumsOf(sums.results); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestAPausedCallbackMayStillFeedOtherWindowsAndJoins(t *testing.T) {
 	store, pairs := open(t, inMemory()), 0
 	sums := must(newTally(store, "sums", window.Sliding(millis(10), millis(5))))

@@ -1,6 +1,10 @@
 package window
 
-import "github.com/cairn-state/cairn/state"
+import (
+	"cmp"
+
+	"github.com/cairn-state/cairn/state"
+)
 
 // panes holds a key's records once, by time, for all the windows that overlap there.
 type panes[K, V, Out any] interface {
@@ -9,6 +13,8 @@ type panes[K, V, Out any] interface {
 	Add(key K, at int64, record V, seen bool) (existed bool, err error)
 	// Read also returns a time in one of the window's panes: the latest that it has come across.
 	Read(key K, span Span) (result Out, latest int64, found bool, err error)
+	// Holds reports whether there is a pane in a span that ends where the next window to be read does.
+	Holds(key K, span Span) (bool, error)
 	// Trim drops the panes before a time, and returns a time in the first that is left. It may pass over one that no read has covered.
 	Trim(key K, before int64) (earliest int64, found bool, err error)
 }
@@ -42,19 +48,28 @@ func (s *sliding[K, V, Out]) Add(key K, at int64, record V, now int64) (kept, in
 	return true, first > horizon, s.update(key, at, record, max(first, s.endAfter(horizon)), now)
 }
 
-// reached returns the time up to which a key's windows have given their results.
-// That is the key's present, unless firing was interrupted.
+// reached returns the time up to which a key's windows have given their results. That is the key's
+// present, unless firing was interrupted, or a change of key groups has left some of its timers behind.
 func (s *sliding[K, V, Out]) reached(key K) (int64, error) {
-	timer := state.In(key, int64(0))
-	fired, known, err := s.operator.timers.Fired(timer)
-	if !known || err != nil {
-		return after(fired, known), err
+	timers, timer := s.operator.timers, state.In(key, int64(0))
+	fired, known, err1 := timers.Fired(timer)
+	next, pending, err2 := timers.Next()
+	now, err := after(fired, known), cmp.Or(err1, err2)
+	if !pending || next >= now || err != nil {
+		return now, err
 	}
-	owed, err := s.operator.timers.Has(timer, fired)
-	if owed {
-		fired--
+	// The timers of older panes stop before any window that a record can still be in.
+	oldest := now - 2*(s.size+s.operator.lateness+s.step)
+	for end := s.endAfter(max(next, oldest)); end <= now; end += s.step {
+		owed, err := timers.Has(timer, end-1)
+		if owed {
+			owed, err = s.panes.Holds(key, Span{oldest, end})
+		}
+		if owed || err != nil {
+			return end - 1, err
+		}
 	}
-	return after(fired, known), err
+	return now, nil
 }
 
 // update adds a record whose windows from first on are open, though some may have given a result.

@@ -131,6 +131,18 @@ func TestAReduceFunctionMayChangeALateRecord(t *testing.T) {
 	}
 }
 
+func TestOnlyAResultThatARecordGivesIsRefusedByItsOwnWindows(t *testing.T) {
+	var w *window.Windows[string, int]
+	var fed []error
+	feed := func(key string) error { fed = append(fed, w.Add(key, 1000, 1)); return nil }
+	w = must(window.Reduce(open(t, inMemory()), "sums", codec.String, window.Tumbling(millis(10)).AllowLateness(millis(5)), codec.Int, sum,
+		func(r window.Result[string, int]) error { return feed(r.Key) }, func(l window.Late[string, int]) error { return feed(l.Key) }))
+	check(errors.Join(w.Add("a", 1, 1), w.Advance(9), w.Add("a", -20, 1), w.Add("a", 2, 1), w.Add("a", 11, 1)))
+	if len(fed) != 3 || fed[0] != nil || fed[1] != nil || fed[2] == nil || !strings.Contains(fed[2].Error(), "from a result") {
+		t.Errorf("a timer's result, a late record and an update were fed back with the errors %v", fed)
+	}
+}
+
 func TestAResultIsInTimeForAnotherWindowOfTheSameStore(t *testing.T) {
 	store := open(t, inMemory())
 	minutes := must(newTally(store, "minutes", window.Tumbling(time.Minute)))

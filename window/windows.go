@@ -24,7 +24,8 @@ type Result[K, V any] struct {
 // result when the watermark reaches its last millisecond, and closes once the allowed lateness
 // has passed too. Its [Shape] cannot change under one name.
 //
-// A record is late if one of its windows has closed. With sessions, it is late if it
+// A record is late if one of its windows has closed. While some are open, overlapping windows that
+// share their records keep the others open too, until Advance has come to them. With sessions, it is late if it
 // lies at or before the watermark less the lateness, unless it falls in an open session.
 type Windows[K, V any] struct {
 	operator[K]
