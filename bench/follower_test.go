@@ -19,7 +19,7 @@ import (
 	"github.com/cairn-state/cairn/state"
 )
 
-var promoteSize = flag.Int64("megabytes", 1000, "size of the state in the Promote benchmarks; 10000 needs 40 GB of disk")
+var promoteSize = flag.Int64("megabytes", 1000, "size of the state in S3Promote")
 
 // flinkWindowRate is the records a second of window on Flink's changelog backend.
 const flinkWindowRate = 116_000
@@ -37,37 +37,52 @@ func follow(b *testing.B, options cairn.Options) *cairn.Follower {
 	return follower
 }
 
-// BenchmarkPromote is the time to the first read from a promotion, and from a cold restore
-// of the same checkpoint: a base, and the log of updates to one key in a hundred.
-func BenchmarkPromote(b *testing.B) {
-	b.Run(fmt.Sprintf("size=%dMB", *promoteSize), func(b *testing.B) {
-		w, options := blobsOf(*promoteSize), trial.Options(b.TempDir(), 0)
-		done := writeBaseAndLog(b, w, options)
-		must(b, os.RemoveAll(options.WorkDir))
-		var cold, promoted []time.Duration
-		for b.Loop() {
-			machine := elsewhere(b, options)
-			session, took, err := trial.Restore(b.Context(), w, machine)
-			must(b, err)
-			cold = append(cold, took)
-			must(b, errors.Join(session.Store.Close(), os.RemoveAll(machine.WorkDir)))
+// promotions times the first read from a promotion, and from a cold restore of the
+// same checkpoint: a base, and the log of updates to one key in a hundred.
+type promotions struct {
+	megabytes      int64
+	options        cairn.Options
+	done           workload.Progress
+	cold, promoted []time.Duration
+}
 
-			machine = elsewhere(b, options)
-			follower, err := cairn.Follow(b.Context(), machine)
-			must(b, err)
-			session, took, err = trial.Promote(b.Context(), w, follower)
-			must(b, err)
-			if promoted = append(promoted, took); len(promoted) == 1 {
-				must(b, session.Check(done))
-			}
-			must(b, errors.Join(session.Store.Close(), os.RemoveAll(machine.WorkDir)))
-		}
-		omitTimePerOp(b)
-		b.ReportMetric(trial.Millis(trial.Median(cold)), "cold-ms")
-		b.ReportMetric(trial.Millis(trial.Median(promoted)), "promote-ms")
-		b.ReportMetric(trial.Millis(slices.Max(promoted)), "promote-max-ms")
-		b.ReportMetric(100*float64(trial.Median(promoted))/float64(trial.Median(cold)), "promote/cold-%")
-	})
+func (p *promotions) addOne(b *testing.B) {
+	w, machine := blobsOf(p.megabytes), elsewhere(b, p.options)
+	session, took, err := trial.Restore(b.Context(), w, machine)
+	must(b, err)
+	p.cold = append(p.cold, took)
+	must(b, errors.Join(session.Store.Close(), os.RemoveAll(machine.WorkDir)))
+
+	machine = elsewhere(b, p.options)
+	follower, err := cairn.Follow(b.Context(), machine)
+	must(b, err)
+	session, took, err = trial.Promote(b.Context(), w, follower)
+	must(b, err)
+	if p.promoted = append(p.promoted, took); len(p.promoted) == 1 {
+		must(b, session.Check(p.done))
+	}
+	must(b, errors.Join(session.Store.Close(), os.RemoveAll(machine.WorkDir)))
+}
+
+// BenchmarkPromote takes turns between two sizes, the second ten times the first. With -long it needs 40 GB of disk.
+func BenchmarkPromote(b *testing.B) {
+	small, large := &promotions{megabytes: sized[int64](100, 1000)}, &promotions{megabytes: sized[int64](1000, 10_000)}
+	for _, p := range []*promotions{small, large} {
+		p.options = trial.Options(b.TempDir(), 0)
+		p.done = writeBaseAndLog(b, blobsOf(p.megabytes), p.options)
+		must(b, os.RemoveAll(p.options.WorkDir))
+	}
+	for b.Loop() {
+		small.addOne(b)
+		large.addOne(b)
+	}
+	omitTimePerOp(b)
+	for _, p := range []*promotions{small, large} {
+		b.ReportMetric(trial.Millis(trial.Median(p.cold)), fmt.Sprintf("cold-%dMB-ms", p.megabytes))
+		b.ReportMetric(trial.Millis(trial.Median(p.promoted)), fmt.Sprintf("promote-%dMB-ms", p.megabytes))
+		b.ReportMetric(trial.Millis(slices.Max(p.promoted)), fmt.Sprintf("promote-%dMB-max-ms", p.megabytes))
+	}
+	b.ReportMetric(float64(trial.Median(large.promoted))/float64(trial.Median(small.promoted)), "large/small")
 }
 
 // BenchmarkS3Promote is the time from a promotion to the end of its first checkpoint, with
