@@ -149,12 +149,16 @@ func (h *Head) validate(number uint64) error {
 func (h *Head) IsVersion1() bool { return h.Shelf == Shelf{} && h.Follows == chain.Link{} }
 
 // Chain returns the head records of a location.
-func Chain(store storage.Storage) chain.Chain {
+func Chain(store storage.Storage) chain.Chain { return chainOf(store, func(*Head) {}) }
+
+// chainOf hands each head that the chain decodes to seen.
+func chainOf(store storage.Storage, seen func(*Head)) chain.Chain {
 	return chain.Chain{Store: store, Follows: func(number uint64, record []byte) (chain.Link, error) {
 		head, err := Decode(number, record)
 		if err != nil {
 			return chain.Link{}, err
 		}
+		seen(head)
 		return head.Follows, nil
 	}}
 }

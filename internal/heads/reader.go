@@ -94,10 +94,15 @@ func (r *Reader) NewestOrSalvaged(ctx context.Context) (*Head, error) {
 
 // readRecord returns the newest head without the checkpoints on its shelf.
 func (r *Reader) readRecord(ctx context.Context, near uint64) (*Head, error) {
+	// The search decodes the record that it settles on, which may list thousands of tables.
+	var decoded *Head
+	records := chainOf(r.store, func(head *Head) { decoded = head })
 	for looks := 1; ; looks++ {
-		record, err := Chain(r.store).Newest(ctx, near)
+		record, err := records.Newest(ctx, near)
 		if damage, ok := errors.AsType[*ref.DamageError](err); ok {
 			return nil, salvage(ctx, r.store, record, damage)
+		} else if err == nil && decoded != nil && decoded.Link == record.Link {
+			return decoded, nil
 		} else if err == nil {
 			return Decode(record.Number, record.Data)
 		} else if !errors.Is(err, chain.ErrEmpty) {

@@ -14,7 +14,11 @@ import (
 // a download, so a failure to keep or drop one is not worth reporting.
 
 func (d *Dir) tablePath(object ref.Object) string {
-	return filepath.Join(d.tables(), fmt.Sprintf("%016x-%d", object.Checksum, object.Size))
+	return filepath.Join(d.tables(), tableName(object))
+}
+
+func tableName(object ref.Object) string {
+	return fmt.Sprintf("%016x-%d", object.Checksum, object.Size)
 }
 
 // Add keeps a local file that has been stored as object.
@@ -32,14 +36,14 @@ func (d *Dir) add(path string, object ref.Object) {
 
 // KeepOnly drops every local table that is not in base.
 func (d *Dir) KeepOnly(base ref.Base) {
-	wanted := map[string]bool{}
+	wanted := make(map[string]bool, len(base.Files))
 	for _, file := range base.Files {
-		wanted[d.tablePath(file.Object)] = true
+		wanted[tableName(file.Object)] = true
 	}
 	entries, _ := os.ReadDir(d.tables())
 	for _, entry := range entries {
-		if path := filepath.Join(d.tables(), entry.Name()); !wanted[path] {
-			_ = os.Remove(path)
+		if !wanted[entry.Name()] {
+			_ = os.Remove(filepath.Join(d.tables(), entry.Name()))
 		}
 	}
 }
