@@ -21,6 +21,9 @@ func (f *fixed[K, V, Out]) Add(key K, at int64, record V, now int64) (kept, inTi
 	} else {
 		inTime = true
 	}
+	if first <= now {
+		now, err = f.operator.unfired(key)
+	}
 	for end := first; err == nil && end <= at+f.size; end += f.step {
 		if kept = true; end > now {
 			err = f.addEarly(state.In(key, end), record)

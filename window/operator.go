@@ -42,6 +42,7 @@ type operator[K any] struct {
 }
 
 // declare declares the timers, and refuses stored state that another definition has written.
+// So the text of a definition is part of the stored format.
 func (o *operator[K]) declare(keys codec.Codec[K], definition string) error {
 	stored, err := state.NewBroadcastMap(o.store, o.part("definition"), codec.String, codec.String)
 	if err != nil {
@@ -106,6 +107,13 @@ func (o *operator[K]) apply(key K, at int64, change func(now int64) error) error
 		return o.fail(err)
 	}
 	return o.fail(o.raw.Together(func() error { return change(after(watermark, known)) }))
+}
+
+// unfired returns the first instant for which a key's timers have yet to fire. That is before its present
+// while an Advance is interrupted, and a callback of other timers may then still add a record of that time.
+func (o *operator[K]) unfired(key K) (int64, error) {
+	fired, known, err := o.timers.Fired(state.In(key, int64(0)))
+	return after(fired, known), err
 }
 
 // after returns the first instant after a time that may not be known yet, within the limits.

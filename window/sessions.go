@@ -100,22 +100,22 @@ func (s *sessions[K, V, Out]) Fire(timer state.Scoped[K, int64], at int64) error
 	}
 }
 
-// give emits a session's result, and sees to it that the session closes.
+// give sees to it that a session closes, and emits its result. That comes last, since it may add to the session.
 func (s *sessions[K, V, Out]) give(key K, start int64, ended session) error {
-	span := Span{start, ended.End}
 	value, _, err := s.contents.Read(state.In(key, ended.ID))
-	if err == nil {
-		err = s.emit(Result[K, Out]{key, span, value, ended.Given})
-	}
+	result := Result[K, Out]{key, Span{start, ended.End}, value, ended.Given}
 	switch {
 	case err != nil:
-		return err
 	case s.operator.lateness == 0:
-		return s.close(key, start, ended)
+		err = s.close(key, start, ended)
 	default:
-		ended.Given = []Span{span}
-		return s.keep(key, start, ended, ended.End-1+s.operator.lateness)
+		ended.Given = []Span{result.Span}
+		err = s.keep(key, start, ended, ended.End-1+s.operator.lateness)
 	}
+	if err != nil {
+		return err
+	}
+	return s.emit(result)
 }
 
 func (s *sessions[K, V, Out]) keep(key K, start int64, kept session, due int64) error {

@@ -28,6 +28,7 @@ func (s Shape) AllowLateness(lateness time.Duration) Shape {
 
 // String describes the shape.
 func (s Shape) String() string {
+	// This text is part of a stored definition.
 	switch {
 	case s.gap != 0:
 		return fmt.Sprintf("sessions with a gap of %v and %v of lateness", s.gap, s.lateness)

@@ -52,10 +52,9 @@ func (s *sliding[K, V, Out]) Add(key K, at int64, record V, now int64) (kept, in
 // present, unless firing was interrupted, or a change of key groups has left some of its timers behind.
 func (s *sliding[K, V, Out]) reached(key K) (int64, error) {
 	timers, timer := s.operator.timers, state.In(key, int64(0))
-	fired, known, err1 := timers.Fired(timer)
+	now, err1 := s.operator.unfired(key)
 	next, pending, err2 := timers.Next()
-	now, err := after(fired, known), cmp.Or(err1, err2)
-	if !pending || next >= now || err != nil {
+	if err := cmp.Or(err1, err2); !pending || next >= now || err != nil {
 		return now, err
 	}
 	// The timers of older panes stop before any window that a record can still be in.

@@ -28,12 +28,12 @@ type stream[K, V any] struct {
 	period  int64
 	records *buffer[K, V]
 	// lonely marks the records that have had no partner. It is nil unless the side is outer.
-	lonely *state.Map[K, slot, bool]
-	timers *state.Timers[state.Scoped[K, int64]]
+	lonely   *state.Map[K, slot, bool]
+	operator *operator[K]
 }
 
 func (s *stream[K, V]) declare(o *operator[K], part string, keys codec.Codec[K]) (err error) {
-	s.life, s.period, s.timers = max(0, s.through)+o.lateness, max(1, s.through), o.timers
+	s.life, s.period, s.operator = max(0, s.through)+o.lateness, max(1, s.through), o
 	if s.records, err = newBuffer(o, part, keys, s.Records); err == nil && s.Outer {
 		s.lonely, err = state.NewMap(o.store, o.part(part+"-lonely"), keys, slots, codec.Bool)
 	}
@@ -50,7 +50,7 @@ func (s *stream[K, V]) added(key K, placed slot, partners int) error {
 			return err
 		}
 	}
-	return s.timers.Set(state.In(key, number<<1|s.index), due)
+	return s.operator.timers.Set(state.In(key, number<<1|s.index), due)
 }
 
 // met is told that a record of the other side has found so many partners in a span.
@@ -59,12 +59,11 @@ func (s *stream[K, V]) met(key K, span state.Span[slot], partners int) error {
 	case s.Outer && partners > 0:
 		return s.lonely.DeleteRange(key, span)
 	case !s.Outer && partners >= busy:
-		// A callback of other timers may yet add a record that is behind an interrupted Advance.
-		fired, known, err := s.timers.Fired(state.In(key, int64(0)))
+		unfired, err := s.operator.unfired(key)
 		if err != nil {
 			return err
 		}
-		return s.trim(key, after(fired, known))
+		return s.trim(key, unfired)
 	}
 	return nil
 }
@@ -101,5 +100,5 @@ func (s *stream[K, V]) expireShared(timer state.Scoped[K, int64], due int64) err
 	if !found {
 		return err
 	}
-	return s.timers.Set(timer, last.Key.First+s.life)
+	return s.operator.timers.Set(timer, last.Key.First+s.life)
 }

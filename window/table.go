@@ -102,19 +102,9 @@ func (j *TableJoin[K, L, R]) change(key K, at int64, row R, write func() error) 
 		if err := write(); err != nil {
 			return err
 		}
+		// What a late change outdates goes only at the next Advance: an interrupted one may still need it.
 		horizon := now - j.lateness
-		if at >= horizon {
-			return j.settleLater(key, at)
-		}
-		oldest, waits, err := first(j.waiting.All(key))
-		switch {
-		case err != nil:
-		case waits && oldest.Key.First < horizon: // firing was interrupted, and the record needs its row
-			err = j.settleLater(key, horizon-1)
-		default:
-			err = j.forget(key, horizon-1)
-		}
-		if err != nil {
+		if err := j.settleLater(key, max(at, horizon-1)); err != nil || at >= horizon {
 			return err
 		}
 		return report(&j.operator, j.table.Late, Late[K, R]{key, at, row, true})
@@ -136,17 +126,14 @@ func (j *TableJoin[K, L, R]) Advance(watermark int64) error {
 	}))
 }
 
-// settle joins the records of an instant whose row can no longer change.
+// settle joins the records of an instant whose row is final, and deletes the rows before that one.
 func (j *TableJoin[K, L, R]) settle(timer state.Scoped[K, int64], due int64) error {
 	key, at := timer.Key, due-j.lateness
-	if err := j.forget(key, at); err != nil {
-		return err
-	}
 	for record, err := range j.waiting.Range(key, during(at, at)) {
 		if err != nil {
 			return err
 		}
-		row, found, err := first(j.rows.Range(key, state.Through(at))) // read anew, as each result is the user's to keep
+		row, found, err := j.rowAt(key, at) // read anew, as each result is the user's to keep
 		if err == nil && (found || j.stream.Outer) {
 			err = j.emit(Joined[K, L, R]{key, record.Value, row.Value, at, row.Key, true, found})
 		}
@@ -154,18 +141,22 @@ func (j *TableJoin[K, L, R]) settle(timer state.Scoped[K, int64], due int64) err
 			return err
 		}
 	}
-	return nil
-}
-
-// forget deletes a key's rows through a time, but for the one that it has then.
-func (j *TableJoin[K, L, R]) forget(key K, at int64) error {
-	row, hasRow, err1 := first(j.rows.Range(key, state.Through(at).Backward()))
-	removal, removed, err2 := first(j.removals.Range(key, state.Through(at).Backward()))
-	if err := cmp.Or(err1, err2); err != nil || !hasRow {
+	switch row, found, err := j.rowAt(key, at); {
+	case err != nil:
 		return err
-	}
-	if removed && removal.Key > row.Key {
+	case found:
+		return j.rows.DeleteRange(key, state.Below(row.Key))
+	default:
 		return j.rows.DeleteRange(key, state.Through(at))
 	}
-	return j.rows.DeleteRange(key, state.Below(row.Key))
+}
+
+// rowAt returns the row that a key has at a time.
+func (j *TableJoin[K, L, R]) rowAt(key K, at int64) (_ state.Entry[int64, R], found bool, err error) {
+	row, found, err1 := first(j.rows.Range(key, state.Through(at).Backward()))
+	removal, removed, err2 := first(j.removals.Range(key, state.Through(at).Backward()))
+	if err := cmp.Or(err1, err2); err != nil || removed && removal.Key > row.Key {
+		return state.Entry[int64, R]{}, false, err
+	}
+	return row, found, nil
 }
