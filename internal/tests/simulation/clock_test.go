@@ -20,26 +20,28 @@ const (
 // back by its own amount, which the input does not tell; so what a key should see is
 // kept in untimed state beside it, and no restore or rescale may make the two differ.
 type clocks struct {
-	owns func(key string) bool
+	*run
+	store *cairn.Store
+	owns  func(key string) bool
 	// idle has no timers, so its watermarks are those of the keys.
 	idle   *state.Timers[string]
 	recent *state.Value[string, bool]
 	// expiries has the time at which each key of recent is to expire, and marks the watermark of each probe.
 	expiries, marks *state.Value[string, int64]
-	windows         *windows
+	windows         windows
 }
 
-func openClocks(store *cairn.Store, owns func(string) bool) (*clocks, error) {
+func openClocks(r *run, store *cairn.Store, owns func(string) bool) (*clocks, error) {
 	idle, err1 := state.NewEventTimers(store, "idle", codec.String)
 	recent, err2 := state.NewValue(store, "recent", codec.String, codec.Bool, state.TTL{After: lifetime * time.Millisecond, EventTime: true})
 	expiries, err3 := state.NewValue(store, "expiries", codec.String, codec.Int64)
 	marks, err4 := state.NewValue(store, "marks", codec.String, codec.Int64)
-	windows, err5 := openWindows(store)
-	return &clocks{owns, idle, recent, expiries, marks, windows}, errors.Join(err1, err2, err3, err4, err5)
+	windows, err5 := openWindows(r, store)
+	return &clocks{r, store, owns, idle, recent, expiries, marks, windows}, errors.Join(err1, err2, err3, err4, err5)
 }
 
-func (c *clocks) watermark(key string) (int64, error) {
-	at, known, err := c.idle.Watermark(key)
+func watermarkOf(timers *state.Timers[string], key string) (int64, error) {
+	at, known, err := timers.Watermark(key)
 	if !known {
 		at = math.MinInt64
 	}
@@ -48,7 +50,7 @@ func (c *clocks) watermark(key string) (int64, error) {
 
 // touch writes a key under the TTL and into the windows, for a record whose time the store has been given.
 func (c *clocks) touch(key string, at int64) error {
-	watermark, err := c.watermark(key)
+	watermark, err := watermarkOf(c.idle, key)
 	return errors.Join(err, c.recent.Set(key, true), c.expiries.Set(key, max(at, watermark)+lifetime), c.windows.add(key, at))
 }
 
@@ -59,7 +61,7 @@ func (c *clocks) eachMoved(moved func(key string, noted, now int64) error) error
 		if !c.owns(key) {
 			continue
 		}
-		now, err1 := c.watermark(key)
+		now, err1 := watermarkOf(c.idle, key)
 		noted, found, err := c.marks.Get(key)
 		if !found {
 			noted = math.MinInt64
@@ -76,7 +78,8 @@ func (c *clocks) eachMoved(moved func(key string, noted, now int64) error) error
 
 // noteWatermarks is called after event time has been advanced.
 func (c *clocks) noteWatermarks() error {
-	if err := c.windows.advance(); err != nil {
+	watermark, _ := state.Watermark(c.store)
+	if err := c.windows.advance(watermark); err != nil {
 		return err
 	}
 	return c.eachMoved(func(key string, noted, now int64) error {
@@ -92,13 +95,15 @@ func (c *clocks) check() error {
 		if err != nil {
 			return err
 		}
-		watermark, err1 := c.watermark(entry.Key)
+		watermark, err1 := watermarkOf(c.idle, entry.Key)
 		_, found, err2 := c.recent.Get(entry.Key)
 		if err := errors.Join(err1, err2); err != nil {
 			return err
 		}
 		if found != (watermark < entry.Value) {
 			return fmt.Errorf("%w: %s expires at %d, and at %d is present: %t", errWrongState, entry.Key, entry.Value, watermark, found)
+		} else if !found {
+			c.count("expired by event time")
 		}
 	}
 	return c.eachMoved(func(key string, noted, now int64) error {

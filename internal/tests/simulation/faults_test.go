@@ -114,6 +114,15 @@ func (p *process) diskCall(op errorfs.Op) error {
 	return nil
 }
 
+// localDiskCall fails some reads of the working directory.
+func (p *process) localDiskCall(op errorfs.Op) error {
+	if now := p.weather.Load(); op.Kind == errorfs.OpFileReadAt && now.only == "" && p.faults.below(200) < min(now.storage, 4) {
+		p.note("local disk: read error", op.Path)
+		return faultstore.ErrInjected
+	}
+	return nil
+}
+
 // later runs an action after a delay, even if the process has died by then.
 func (p *process) later(action func()) {
 	delay := p.faults.upTo(pick(p.faults, 3*time.Second, longestDelay))

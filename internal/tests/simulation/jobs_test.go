@@ -28,7 +28,8 @@ var jobEvents = []string{
 	"cut failed: upload_failed", "cut failed: declined", "cut failed: timed_out", "cut failed: commit_failed",
 	"cut failed: subsumed", "cut failed: failover", "cut failed: savepoint_failed",
 	"recovered without a restart", "follower read", "promotion", "two promotions at once",
-	"checkpoint unchanged", "purge", "purge failed",
+	"checkpoint unchanged", "purge", "purge failed", "local disk: read error",
+	"tumbling result", "sliding result", "session result", "joined pair", "outer result", "table join result", "late record", "expired by event time",
 }
 
 // patience bounds each wait for the job to do something by itself.

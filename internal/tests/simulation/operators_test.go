@@ -113,10 +113,10 @@ type tables struct {
 	restoredCount int64
 }
 
-func openTables(store *cairn.Store) (*tables, error) {
+func openTables(r *run, store *cairn.Store) (*tables, error) {
 	t, err := declareTables(store, store.Info())
 	if err == nil {
-		t.clocks, err = openClocks(store, t.owns)
+		t.clocks, err = openClocks(r, store, t.owns)
 	}
 	if err = errors.Join(err, checkShapes(store)); err != nil {
 		return nil, err

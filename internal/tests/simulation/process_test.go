@@ -8,12 +8,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
+	"github.com/cairn-state/cairn/internal/testkit/vfsdir"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/sink"
 	"github.com/cairn-state/cairn/sink/filesink"
@@ -111,6 +114,9 @@ func (p *process) main() {
 
 func (p *process) openJob() (err error) {
 	options := p.world.options
+	if options.WorkDir != "" {
+		options.Delegate = vfsdir.LSM(errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(p.localDiskCall)))
+	}
 	options.Resources = cairn.NewResources(p.resources)
 	options.Listener.CheckpointEnded = p.cutEnded
 	options.Listener.MaterializationEnded = func(id cairn.TaskID, result materializer.Result) {

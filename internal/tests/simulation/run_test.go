@@ -51,6 +51,11 @@ func (r *run) log(what string, details ...any) {
 // note logs an event and counts it.
 func (r *run) note(event string, details ...any) {
 	r.log(event, details...)
+	r.count(event)
+}
+
+// count is for an event that is too frequent for the trace.
+func (r *run) count(event string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.events[event]++

@@ -44,7 +44,7 @@ func newStandalone(ctx context.Context, h *history, a *access, options cairn.Opt
 func (s *standalone) declare(ballast int) (_ *standalone, err error) {
 	h, asked := s.history, s.asked
 	if s.reader, err = openReader(s.Store, h, keyedPartitionList, ballast); err == nil {
-		s.tables, err = openTables(s.Store)
+		s.tables, err = openTables(h.run, s.Store)
 	}
 	if err == nil {
 		err = h.checkRestore(asked, keyedPartitionList, []*reader{s.reader}, []*tables{s.tables})

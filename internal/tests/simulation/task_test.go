@@ -90,7 +90,7 @@ func (t *task) declare() (err error) {
 	case copyOperator:
 		t.reader, err = openReader(t.Store, p.history, copiedPartitionList, 0)
 	default:
-		t.tables, err = openTables(t.Store)
+		t.tables, err = openTables(p.run, t.Store)
 	}
 	if info.Finished {
 		p.note("restore of a finished task")
