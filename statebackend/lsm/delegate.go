@@ -44,6 +44,8 @@ type delegate struct {
 	written atomic.Bool
 	// unflushedDeletes is about the number of deletes in the memtable.
 	unflushedDeletes atomic.Uint64
+	// compactionFailed is set between the end of a compaction and its error.
+	compactionFailed atomic.Bool
 	scanSteps        atomic.Uint64
 	tidyBytes        atomic.Pointer[int64]
 	// liveBytes is the least size of the tables since a sample last found them live.

@@ -110,7 +110,8 @@ func (d *delegate) newListener() *pebble.EventListener {
 		BackgroundError: d.backgroundError,
 		FlushBegin:      func(pebble.FlushInfo) { d.unflushedDeletes.Store(0) },
 		FlushEnd:        func(pebble.FlushInfo) { d.changed.Raise() },
-		CompactionEnd: func(pebble.CompactionInfo) {
+		CompactionEnd: func(info pebble.CompactionInfo) {
+			d.compactionFailed.Store(info.Err != nil)
 			d.changed.Raise()
 			d.compacted.Raise()
 		},
@@ -118,7 +119,8 @@ func (d *delegate) newListener() *pebble.EventListener {
 }
 
 func (d *delegate) backgroundError(err error) {
-	if d.life.err() == nil {
+	// A compaction is not tried again, and reports its error under Pebble's lock.
+	if d.compactionFailed.Swap(false) || d.life.err() == nil {
 		_ = d.life.fail(err)
 		return
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cairn-state/cairn"
+	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/ref"
 )
 
@@ -26,8 +27,8 @@ func (h *history) checkFollower(f *cairn.Follower, parallelism int) error {
 		for _, at := range h.mayHold(view.Lineage, view.Checkpoint) {
 			if want, records := h.input.stateAt(at); t.restoredCount != int64(records) {
 				err = fmt.Errorf("the union list adds up to %d, want %d", t.restoredCount, records)
-			} else if err = t.compare(want); err == nil {
-				return nil
+			} else if err = t.compare(want); err == nil || errors.Is(err, faultstore.ErrInjected) {
+				return err
 			}
 		}
 		return fmt.Errorf("%w: a follower at checkpoint %d: %w", errWrongState, view.Checkpoint, err)
