@@ -6,6 +6,9 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // rebalance plays cooperative rounds, in which a partition that moves has no owner for one, until nothing moves.
@@ -75,4 +78,30 @@ func TestRebalancesEndEvenlyWithOrphansAtTheirFollowers(t *testing.T) {
 			}
 		}
 	}
+}
+
+func FuzzOffers(f *testing.F) {
+	f.Add([]byte(`{"following":[0,1,-7,99]}`), []byte(`{"following":[1,1],"released":[0,4]}`), uint8(5))
+	f.Fuzz(func(t *testing.T, a, b []byte, partitions uint8) {
+		var members []kmsg.JoinGroupResponseMember
+		for i, offer := range [][]byte{a, b, nil} {
+			meta := kmsg.ConsumerMemberMetadata{Version: 3, Topics: []string{"in"}, UserData: offer}
+			members = append(members, kmsg.JoinGroupResponseMember{MemberID: fmt.Sprint(i), ProtocolMetadata: meta.AppendTo(nil)})
+		}
+		balancer := &standbyBalancer{topic: "in"}
+		group, err := kgo.NewConsumerBalancer(balancer, members)
+		if err != nil {
+			t.Fatal(err)
+		}
+		dealt := roster{}
+		for _, member := range balancer.Balance(group, map[string]int32{"in": int32(partitions)}).IntoSyncAssignment() {
+			assigned, err := kgo.ParseConsumerSyncAssignment(member.MemberAssignment)
+			if dealt[member.MemberID] = assigned["in"]; err != nil || len(assigned["in"]) > (int(partitions)+2)/3 {
+				t.Errorf("of %d partitions a worker has %v: %v", partitions, assigned, err)
+			}
+		}
+		if !dealt.isSettled(int32(partitions)) {
+			t.Errorf("%d partitions are dealt as %v", partitions, dealt)
+		}
+	})
 }

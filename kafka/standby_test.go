@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
@@ -53,7 +54,22 @@ func (r *rig) awaitStandbys(workers ...*worker) {
 }
 
 func TestAPartitionGoesToTheWorkerThatFollowsIt(t *testing.T) {
-	r := newRig(t, 1, 12)
+	t.Run("when its owner leaves", func(t *testing.T) { checkInheritance(t, newRig(t, 1, 12), (*worker).stop) })
+	t.Run("when its owner dies", func(t *testing.T) {
+		r := newRig(t, 1, 12)
+		fake := r.Fake()
+		r.options.Client = append(r.options.Client, kgo.SessionTimeout(r.SessionTimeout))
+		checkInheritance(t, r, func(w *worker) {
+			// The group is not told, and finds out when the session ends.
+			fake.ControlKey(int16(kmsg.LeaveGroup), func(request kmsg.Request) (kmsg.Response, error, bool) { return request.ResponseKind(), nil, true })
+			if err := w.Do(t.Context(), w.Partitions()[0], func(*tally) error { panic("crash") }); w.result() == nil {
+				t.Fatal("the worker ended cleanly, after", err)
+			}
+		})
+	})
+}
+
+func checkInheritance(t *testing.T, r *rig, end func(*worker)) {
 	r.options.Standbys, r.options.Store.Checkpoints.Every = 1, 100*time.Millisecond
 	r.produce(3)
 	leaver, a, b := r.start(), r.start(), r.start()
@@ -70,7 +86,7 @@ func TestAPartitionGoesToTheWorkerThatFollowsIt(t *testing.T) {
 		t.Error("a worker reads its own partition as a follower")
 	}
 
-	leaver.stop()
+	end(leaver)
 	r.produce(2)
 	r.settle(a, b)
 	for _, partition := range orphans {

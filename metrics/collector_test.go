@@ -2,6 +2,7 @@ package metrics_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -26,6 +27,7 @@ import (
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/statebackend/memory"
 	"github.com/cairn-state/cairn/storage"
+	"github.com/cairn-state/cairn/window"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -147,6 +149,15 @@ func TestCheckpointsAndTheirFailures(t *testing.T) {
 			"cairn_checkpoints_total s": 2, "cairn_job_healthy s": 0, "cairn_store_healthy s main/0": 0,
 		})
 	})
+}
+
+func TestALateRecordIsCounted(t *testing.T) {
+	w := watch(t)
+	sums, err := window.Reduce(w.Store, "sums", codec.String, window.Tumbling(time.Second), codec.Int, func(a, b int) int { return a + b },
+		func(window.Result[string, int]) error { return nil }, func(window.Late[string, int]) error { return nil })
+	check(t, err)
+	check(t, errors.Join(sums.Add("a", 1, 1), sums.Advance(999), sums.Add("a", 2, 1), sums.Add("a", 1000, 1)))
+	want(t, &w.collector, map[string]float64{"cairn_late_records_total s main/0": 1})
 }
 
 func TestStalledMaterializerShowsUntilACheckpointConfirmsItsBase(t *testing.T) {
