@@ -117,13 +117,19 @@ func TestResourcesLevelOff(t *testing.T) {
 	case runtime.GOOS != "linux" || *soakFor < 10*time.Second:
 		t.Fatal("the soak needs Linux's /proc, and 10 seconds at the very least")
 	}
+	disk := t.TempDir()
 	options := cairn.Options{
-		Location: t.TempDir(), WorkDir: t.TempDir(),
+		Location: t.TempDir(), WorkDir: filepath.Join(disk, "owner"),
 		Resources:   cairn.NewResources(cairn.ResourceOptions{Memory: 16 << 20}),
 		Checkpoints: cairn.CheckpointPolicy{Every: time.Second, Retain: 2},
 		Materialize: cairn.MaterializePolicy{Every: 10 * time.Second},
 	}
-	store, gauges := openSoakStore(t, options), soakGauges(options.WorkDir, options.Location)
+	store, gauges := openSoakStore(t, options), soakGauges(disk, options.Location)
+	following := options
+	following.WorkDir = filepath.Join(disk, "follower")
+	follower, err := cairn.Follow(t.Context(), following)
+	must(t, err)
+	defer follower.Close()
 
 	savepointDir := filepath.Join(t.TempDir(), "savepoint")
 	var savepoint *cairn.Pending
@@ -146,7 +152,7 @@ func TestResourcesLevelOff(t *testing.T) {
 			savepoint, err = store.Savepoint(t.Context(), destination, cairn.SavepointOptions{Canonical: saved%10 == 0})
 			must(t, err)
 		case <-sample:
-			must(t, store.Health())
+			must(t, errors.Join(store.Health(), checkNewest(follower)))
 			for _, g := range gauges {
 				value, err := g.read()
 				must(t, err)
@@ -154,8 +160,8 @@ func TestResourcesLevelOff(t *testing.T) {
 			}
 		}
 	}
-	_, err := savepoint.Wait(t.Context())
-	must(t, errors.Join(err, store.Finish(t.Context())))
+	_, err = savepoint.Wait(t.Context())
+	must(t, errors.Join(err, follower.CatchUp(t.Context()), follower.Health(), follower.Close(), store.Finish(t.Context())))
 	stats, records := store.Stats(), store.check(t)
 	must(t, store.Close())
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"testing"
 
@@ -80,4 +81,26 @@ func (s soakStore) check(t *testing.T) (records int64) {
 		t.Fatalf("after %d records there are %d keys", records, count)
 	}
 	return records
+}
+
+// checkNewest requires a follower to have its checkpoint's last key, and none after it.
+func checkNewest(follower *cairn.Follower) error {
+	err := follower.Read(func(view *cairn.View) error {
+		values, err1 := state.NewValue(view, "values", codec.Int64, codec.Bytes)
+		next, err2 := state.NewCell(view, "next", codec.Int64)
+		if err := errors.Join(err1, err2); err != nil {
+			return err
+		}
+		records, _, err1 := next.Get()
+		last, _, err2 := values.Get(records - 1)
+		_, ahead, err := values.Get(records)
+		if err = errors.Join(err1, err2, err); err == nil && (ahead || records > 0 && !bytes.Equal(last, soakValue(records-1))) {
+			err = fmt.Errorf("%w: a follower after %d records", errWrongState, records)
+		}
+		return err
+	})
+	if errors.Is(err, cairn.ErrNoState) {
+		return nil
+	}
+	return err
 }
