@@ -105,3 +105,22 @@ func (c *Capture) Wait(ctx context.Context) (statebackend.Snapshot, error) {
 }
 
 var errCaptureGone = errors.New("the capture's snapshot was already taken or given up")
+
+// Adopt makes a stored capture the base of all later cuts, and releases the objects
+// that they no longer need. Bases must be adopted in the order of their captures;
+// one that is not is logged and ignored. Any goroutine may call it.
+func (b *Backend) Adopt(base ref.Base) {
+	var freed []ref.Object
+	b.mu.Lock()
+	fits := b.mu.log.origin <= base.End && base.End <= b.mu.log.end
+	if fits && b.ctx.Err() == nil {
+		freed = b.mu.log.adopt(ref.Part{Groups: b.config.Groups, Base: &base})
+	}
+	b.mu.Unlock()
+	if !fits {
+		b.config.Logger.Error("ignored a base that does not end within the log", "id", base.ID, "end", base.End)
+	}
+	if len(freed) > 0 && b.config.Objects != nil {
+		b.config.Objects.Release(freed...)
+	}
+}

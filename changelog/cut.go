@@ -3,20 +3,10 @@ package changelog
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"slices"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
-	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
-)
-
-const (
-	firstRetryDelay = 100 * time.Millisecond
-	maxRetryDelay   = 10 * time.Second
 )
 
 // Cut is the keyed state at one instant, on its way to storage.
@@ -98,87 +88,4 @@ func (c *Cut) Base() (ref.MaterializationID, bool) {
 		return 0, false
 	}
 	return c.parts[0].Base.ID, true
-}
-
-// Adopt makes a stored capture the base of all later cuts, and releases the objects
-// that they no longer need. Bases must be adopted in the order of their captures;
-// one that is not is logged and ignored. Any goroutine may call it.
-func (b *Backend) Adopt(base ref.Base) {
-	var freed []ref.Object
-	b.mu.Lock()
-	fits := b.mu.log.origin <= base.End && base.End <= b.mu.log.end
-	if fits && b.ctx.Err() == nil {
-		freed = b.mu.log.adopt(ref.Part{Groups: b.config.Groups, Base: &base})
-	}
-	b.mu.Unlock()
-	if !fits {
-		b.config.Logger.Error("ignored a base that does not end within the log", "id", base.ID, "end", base.End)
-	}
-	if len(freed) > 0 && b.config.Objects != nil {
-		b.config.Objects.Release(freed...)
-	}
-}
-
-// upload tries until the segment is stored, or nothing needs it any more.
-func (b *Backend) upload(u *upload, data []byte) {
-	delays := backoff.NewExponentialBackOff()
-	delays.InitialInterval, delays.MaxInterval = firstRetryDelay, maxRetryDelay
-	for first := true; ; first = false {
-		lastCut, wanted := b.beginAttempt(u)
-		if !wanted {
-			return
-		}
-		if first {
-			lastCut = math.MaxUint64
-		}
-		err := b.attempt(u, data, lastCut)
-		if err == nil || b.ctx.Err() != nil {
-			return
-		}
-		b.config.Logger.Warn("a changelog segment was not stored", "error", err)
-		var later <-chan time.Time
-		b.mu.Lock()
-		if b.mu.log.probes(u) {
-			later = time.After(delays.NextBackOff())
-		}
-		b.mu.Unlock()
-		select {
-		case <-u.retry:
-		case <-later:
-		case <-b.ctx.Done():
-		}
-	}
-}
-
-// beginAttempt returns the number of the latest cut, and whether to try at all.
-func (b *Backend) beginAttempt(u *upload) (lastCut uint64, wanted bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	select {
-	case <-u.retry: // this attempt answers it
-	default:
-	}
-	if b.ctx.Err() != nil || !b.mu.log.wants(u) {
-		b.mu.log.finish(u)
-		return 0, false
-	}
-	return b.mu.log.cuts, true
-}
-
-func (b *Backend) attempt(u *upload, data []byte, lastCut uint64) error {
-	loan := objects.Lend(data)
-	object, err := b.config.Objects.Put(b.ctx, loan, int64(len(data)))
-	loan.End()
-	b.mu.Lock()
-	if err != nil {
-		b.mu.log.failed(u, fmt.Errorf("store changelog segment %d: %w", u.position, err), lastCut)
-	} else {
-		b.mu.log.stored(u, object)
-	}
-	surplus := err == nil && u.covered
-	b.mu.Unlock()
-	if surplus && b.ctx.Err() == nil {
-		b.config.Objects.Release(object)
-	}
-	return err
 }

@@ -46,7 +46,7 @@ func (b *Backend) Fold(ctx context.Context, minSize int64) (folded bool, err err
 
 // storeFolded returns what it has stored even after an error.
 func (b *Backend) storeFolded(ctx context.Context, log []ref.Object) (stored []ref.Object, err error) {
-	memory := int64(limitsFor(b.config.Budget.Changelog()).share / 4)
+	memory := int64(b.fullShare() / 4)
 	b.withTable(func() { b.downloaded = memory })
 	defer b.withTable(func() { b.downloaded = 0 })
 	err = replay.Fold(ctx, b.config.Storage, log, b.config.Groups, b.pools.Sequential, memory, func(ctx context.Context, segment []byte) error {

@@ -1,13 +1,5 @@
 package changelog
 
-import (
-	"math"
-	"time"
-
-	"github.com/cairn-state/cairn/changelog/internal/table"
-	"github.com/cairn-state/cairn/internal/format/segment"
-)
-
 const (
 	// callCost is the credit that any call uses, so that upkeep goes on while nothing grows.
 	callCost = 16
@@ -17,40 +9,6 @@ const (
 	trimStep = 4 << 20
 	minShare = 16 << 10
 )
-
-// limits divides a backend's share of the budget between the table and the log:
-// the open segment, and the sealed ones that are not yet stored.
-//
-// The table is trimmed so that both take seven eighths of the share. Its changes are fed
-// to the delegate when they take over half of it. If they are fed too slowly to be
-// evicted, writes pause in the last sixteenth of the share, and block beyond it.
-type limits struct {
-	share int
-	// A segment is sealed at smallSegment, so that little is left to upload at a cut.
-	// One that is absorbing rewrites may grow to largeSegment.
-	smallSegment, largeSegment int
-	// round is the credit between two rounds of upkeep.
-	round int
-	// bulk is left out of the share after a large value, for the copies that the codec
-	// and the delegate make of it. It wears off by a round at each upkeep.
-	bulk int
-}
-
-// copiesOfValue is how many of those there are, with the collector's headroom.
-const copiesOfValue = 6
-
-func limitsFor(budget int64) limits {
-	share := int(min(max(budget, minShare), table.MaxSize, math.MaxInt/8))
-	return limits{
-		share:        share,
-		smallSegment: min(share/16, 4<<20-128<<10), // with its last round, it fits a buffer of 4 MiB
-		largeSegment: min(share/6, segment.MaxSize/2),
-		round:        min(share/64, 64<<10),
-	}
-}
-
-// table returns the table's limit, beside a log of the given size.
-func (l limits) table(log int) int { return l.share/8*7 - min(max(log, l.share/16), l.share/2) }
 
 // observe exchanges news with the background, follows the budget, and returns the memory of the log.
 func (b *Backend) observe() (log int) {
@@ -136,20 +94,11 @@ func (b *Backend) beforeRead() bool {
 	return false
 }
 
-// segmentFull lets a segment grow past the usual size while its keys keep coming
-// back and all fit the table: sealing then would log them over and over. It gets a head start on a cut.
-func (b *Backend) segmentFull() bool {
-	if b.open.Rewrites() > b.open.Records()/32 && b.open.Waste() < b.limits.smallSegment/2 && b.table.Size() < b.limits.share/2 {
-		return b.open.Size() >= b.limits.largeSegment || b.open.Size() >= b.limits.smallSegment && b.cadence.isNear(time.Now())
-	}
-	return b.open.Size() >= b.limits.smallSegment
-}
-
 // checkShare may be called from any goroutine.
 func (b *Backend) checkShare() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.mu.published.ownerBytes > limitsFor(b.config.Budget.Changelog()).share/8*7 {
+	if b.mu.published.ownerBytes > b.fullShare()/8*7 {
 		b.oversized.Raise()
 	}
 }

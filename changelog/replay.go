@@ -27,7 +27,7 @@ func (b *Backend) replay(ctx context.Context, parts []ref.Part) error {
 	if slices.ContainsFunc(parts, func(p ref.Part) bool { return len(p.Log) > 0 }) {
 		b.withTable(b.join)
 	}
-	share := int64(limitsFor(b.config.Budget.Changelog()).share)
+	share := int64(b.fullShare())
 	log := replay.NewLog(parts, b.pools.Sequential, share)
 	b.withTable(func() {
 		b.replaying, b.downloaded = true, log.Memory()

@@ -3,7 +3,9 @@ package window
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"strings"
+	"time"
 
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/rawstate"
@@ -136,4 +138,16 @@ func report[K, V any](o *operator[K], late func(Late[K, V]) error, record Late[K
 	o.raw.CountLate()
 	o.adding = false
 	return late(record)
+}
+
+// first returns the first item of a loop over state, if it has one.
+func first[T any](items iter.Seq2[T, error]) (item T, found bool, err error) {
+	for item, err := range items {
+		return item, err == nil, err
+	}
+	return item, false, nil
+}
+
+func newOperator[K any](store state.Handle, name string, lateness time.Duration) operator[K] {
+	return operator[K]{store: store, name: name, lateness: lateness.Milliseconds()}
 }

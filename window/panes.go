@@ -2,7 +2,6 @@ package window
 
 import (
 	"cmp"
-	"iter"
 
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/state"
@@ -178,12 +177,4 @@ func (p *foldedPanes[K, V, Acc, Out]) trimHeads(key K, start int64) error {
 		start = last.Key
 	}
 	return p.heads.DeleteRange(key, state.Below(start))
-}
-
-// first returns the first item of a loop over state, if it has one.
-func first[T any](items iter.Seq2[T, error]) (item T, found bool, err error) {
-	for item, err := range items {
-		return item, err == nil, err
-	}
-	return item, false, nil
 }

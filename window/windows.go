@@ -3,7 +3,6 @@ package window
 import (
 	"cmp"
 	"errors"
-	"time"
 
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/state"
@@ -143,10 +142,6 @@ func declare[K, V, Out any](store state.Handle, name string, keys codec.Codec[K]
 	}
 	w.fire = w.assigner.Fire
 	return w, nil
-}
-
-func newOperator[K any](store state.Handle, name string, lateness time.Duration) operator[K] {
-	return operator[K]{store: store, name: name, lateness: lateness.Milliseconds()}
 }
 
 // Add puts a record of the given time into its windows.

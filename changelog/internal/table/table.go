@@ -117,12 +117,7 @@ func (t *Table) Size() int { return t.arena.size + t.overhead }
 func (t *Table) Live() int { return t.Size() - t.arena.garbage }
 
 // Dirty returns the memory that is held by changes which are in no batch yet.
-func (t *Table) Dirty() (size int) {
-	for i := range t.shards {
-		size += t.shards[i].dirty
-	}
-	return size
-}
+func (t *Table) Dirty() int { return dirtyIn(t.shards) }
 
 func (t *Table) shardOf(key []byte) *shard {
 	return &t.shards[(bytekey.GroupOf(key)-t.groups.Start)>>(t.shardShift&63)]
@@ -172,13 +167,6 @@ func (t *Table) lookup(key []byte, rowSize int) (spot, cell) {
 	return r.spot(i), p.cellAt(p.search(name))
 }
 
-func pointCell(s *shard, at spot) cell {
-	if at.entry == nil {
-		return missing(!s.filter.mayHold(at.hash))
-	}
-	return cell{at.value(), at.word()}
-}
-
 // Fill caches what the delegate holds for key, unless the table knows the key already.
 func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
 	t.flushFor(key)
@@ -203,85 +191,6 @@ func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
 	i := r.locate(name)
 	j, _ := r.page(i).search(name)
 	r.store(i, j, false, &member{name, c})
-}
-
-func (t *Table) writePoint(s *shard, at spot, key, value []byte, deleted bool) {
-	if next, changed := t.record(s, pointCell(s, at), key, value, deleted); changed {
-		t.setPoint(s, at, key, next)
-	}
-}
-
-// record logs a change, and returns the key's next cell unless the old one still serves.
-// That is unknown if nothing need be kept. Unlike value, its value cannot move while being stored.
-func (t *Table) record(s *shard, old cell, key, value []byte, deleted bool) (next cell, changed bool) {
-	held := t.log.Holds(old.stamp())
-	if deleted && old.is(absent) {
-		return old, false
-	}
-	if !deleted && old.present() && len(value) == len(old.value) {
-		if len(value) == 0 {
-			return old, false // a timer that is set again
-		} else if held {
-			t.log.Overwrite(old.stamp(), len(key), value)
-			copy(old.value, value)
-			return old, false
-		}
-	}
-
-	var flags word
-	switch {
-	case old.is(absent) && old.stamp() < s.applied:
-		flags = fresh | created
-	case held:
-		flags = old.word & (fresh | created)
-	case old.stamp() >= s.frozen:
-		flags = old.word & fresh
-	}
-	if held {
-		t.log.Drop(old.stamp())
-	}
-	if !deleted {
-		op := segment.Put
-		if flags.is(created) {
-			op = segment.Create
-		}
-		stamp := t.log.Append(op, key, value)
-		return cell{t.log.Value(stamp, len(key), len(value)), wordOf(stamp, flags)}, true
-	}
-	if flags.is(created) {
-		return missing(false), true // the put and the delete cancel out
-	}
-	stamp := t.log.Append(segment.Delete, key, nil)
-	if flags.is(fresh) {
-		return missing(false), true
-	}
-	return cell{word: wordOf(stamp, absent)}, true
-}
-
-func (t *Table) setPoint(s *shard, at spot, key []byte, c cell) {
-	if c.is(unknown) {
-		t.remove(s, at)
-		return
-	}
-	size := entrySize(len(key), len(c.value))
-	if at.entry == nil || !at.suits(size) || t.isFrozen(s, at.addr) {
-		at = t.replace(s, at, t.alloc(s, key, size))
-		s.seats.count(size, +1)
-	}
-	at.setLength(len(c.value))
-	copy(at.value(), c.value)
-	t.stamp(s, at, c.word)
-}
-
-// movePoint copies a point to a new entry with its key.
-func (t *Table) movePoint(s *shard, from, to spot) spot {
-	w := from.word()
-	to = t.replace(s, from, to)
-	s.seats.count(to.size(), +1)
-	to.setLength(from.length())
-	copy(to.value(), from.value())
-	t.stamp(s, to, w)
-	return to
 }
 
 // stamp sets the word of an entry that is not frozen. Its stamp must not fall.
