@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/cairn-state/cairn/internal/format/manifests"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
 )
@@ -20,14 +21,14 @@ type spills struct {
 
 // spill is the operator state of some cuts in a row.
 type spill struct {
-	lists []ref.List
+	lists []taskstate.List
 	// headers and object stand for lists, once those are stored.
-	headers []ref.List
+	headers []taskstate.List
 	object  *ref.Object
 }
 
 // at returns the spill for a cut. Call it before taking the cut's holdings.
-func (s *spills) at(holder *registry.Holder, lists []ref.List) *spill {
+func (s *spills) at(holder *registry.Holder, lists []taskstate.List) *spill {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if last := s.latest; last != nil && last.object != nil {
@@ -40,7 +41,7 @@ func (s *spills) at(holder *registry.Holder, lists []ref.List) *spill {
 	return s.latest
 }
 
-func sameList(a, b ref.List) bool {
+func sameList(a, b taskstate.List) bool {
 	return a.Name == b.Name && a.Mode == b.Mode && a.Inherited == b.Inherited && slices.EqualFunc(a.Elements, b.Elements, bytes.Equal)
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/store/chain"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/storage"
@@ -17,7 +18,7 @@ const (
 	// HeadPrefix begins the name of every head record.
 	HeadPrefix = chain.Prefix
 	// SavepointManifest is the name of a savepoint's manifest, which is written last.
-	SavepointManifest = savepoint.ManifestName
+	SavepointManifest = objectname.SavepointManifest
 )
 
 // Manifest describes one checkpoint or savepoint of a whole job.

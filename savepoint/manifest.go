@@ -16,9 +16,6 @@ import (
 	"github.com/cairn-state/cairn/storage"
 )
 
-// ManifestName is the name of a savepoint's manifest, which is written last.
-const ManifestName = objectname.SavepointManifest
-
 var manifestFormat = wire.Format[manifests.Manifest]{Magic: "CAIRNSAV", Version: 2}
 
 type box = sealed.Box[*manifests.Manifest] //nolint:unused // see Manifest
@@ -30,7 +27,7 @@ type Manifest struct {
 
 // Read returns the manifest of a savepoint. The error wraps checkpoint.ErrNoState if there is none.
 func Read(ctx context.Context, savepoint storage.Storage) (Manifest, error) {
-	record, err := objects.ReadRecord(ctx, savepoint, ManifestName)
+	record, err := objects.ReadRecord(ctx, savepoint, objectname.SavepointManifest)
 	if errors.Is(err, storage.ErrNotFound) {
 		return Manifest{}, fmt.Errorf("%s is not a complete savepoint (if it is a job's location, `cairn savepoint` makes one from it): %w", savepoint.Location(), sentinel.ErrNoState)
 	} else if err != nil {
@@ -44,7 +41,7 @@ func Read(ctx context.Context, savepoint storage.Storage) (Manifest, error) {
 		err = errors.New("it has no savepoint ID")
 	}
 	if err != nil {
-		return Manifest{}, objects.Unreadable(ManifestName, err)
+		return Manifest{}, objects.Unreadable(objectname.SavepointManifest, err)
 	}
 	return sealed.In[Manifest](&manifest), nil
 }
@@ -59,11 +56,11 @@ func commit(ctx context.Context, destination storage.Storage, manifest *manifest
 	if err != nil {
 		return false, err
 	}
-	if err = objects.CreateRecord(ctx, destination, ManifestName, record); !errors.Is(err, storage.ErrExists) {
+	if err = objects.CreateRecord(ctx, destination, objectname.SavepointManifest, record); !errors.Is(err, storage.ErrExists) {
 		return true, err
 	}
 	// A store that retries may have met its own first try.
-	if occupant, readErr := objects.ReadRecord(ctx, destination, ManifestName); readErr != nil || bytes.Equal(occupant, record) {
+	if occupant, readErr := objects.ReadRecord(ctx, destination, objectname.SavepointManifest); readErr != nil || bytes.Equal(occupant, record) {
 		return true, readErr
 	}
 	return false, err

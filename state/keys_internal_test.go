@@ -7,6 +7,7 @@ import (
 
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -18,7 +19,7 @@ func TestAStateWithVerbatimKeysTakesWhatARouterSendsIt(t *testing.T) {
 	stored, _ := catalog.Encode([]catalog.State{description})
 	zero, _ := codec.Float64.Append(nil, 0)
 	group := statebackend.KeyGroup(zero, groups)
-	store, err := rawstate.New(rawstate.Config{KeyGroups: groups, Groups: ref.Range{Start: group, End: group + 1}, Restored: ref.Unkeyed{Catalog: stored}})
+	store, err := rawstate.New(rawstate.Config{KeyGroups: groups, Groups: ref.Range{Start: group, End: group + 1}, Restored: taskstate.Unkeyed{Catalog: stored}})
 	if err != nil {
 		t.Fatal(err)
 	}

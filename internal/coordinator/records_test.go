@@ -14,14 +14,15 @@ import (
 
 	"github.com/cairn-state/cairn/checkpoint"
 	"github.com/cairn-state/cairn/internal/format/manifests"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/internal/format/wire"
 	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/store/chain"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
-	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
 )
@@ -31,7 +32,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 var (
 	headFormat      = wire.Format[heads.Head]{Magic: "CAIRNHED", Version: 2}
 	savepointFormat = wire.Format[manifests.Manifest]{Magic: "CAIRNSAV", Version: 2}
-	listsFormat     = wire.Format[[]ref.List]{Magic: "CAIRNOPS", Version: 2}
+	listsFormat     = wire.Format[[]taskstate.List]{Magic: "CAIRNOPS", Version: 2}
 	shelvedFormat   = wire.Format[manifests.Manifest]{Magic: "CAIRNCHK", Version: 1}
 )
 
@@ -43,7 +44,7 @@ func sampleManifest() *manifests.Manifest {
 				Base:   &ref.Base{End: 3, Files: []ref.File{{Name: "000001.sst", Object: ref.Object{Name: "data/1-1-0", Size: 9}}}},
 				Log:    []ref.Segment{{Position: 3, Object: ref.Object{Name: "data/1-1-1"}}, {Position: 4, Object: ref.Object{Name: "data/1-1-2"}}},
 			}},
-			Unkeyed: ref.Unkeyed{Lists: []ref.List{{Name: "offsets", Mode: ref.Split, Elements: [][]byte{{1}, {2}}}}},
+			Unkeyed: taskstate.Unkeyed{Lists: []taskstate.List{{Name: "offsets", Mode: taskstate.Split, Elements: [][]byte{{1}, {2}}}}},
 		}
 	}
 	return &manifests.Manifest{
@@ -97,7 +98,7 @@ func TestAnUnsoundManifestIsDamage(t *testing.T) {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			manifest := sampleManifest()
 			test.change(manifest, &manifest.Operators[0].Tasks[0].Parts[0])
-			_, savepointErr := readSavepoint(t.Context(), holding(t, savepoint.ManifestName, must(savepointFormat.Encode(manifest))))
+			_, savepointErr := readSavepoint(t.Context(), holding(t, objectname.SavepointManifest, must(savepointFormat.Encode(manifest))))
 			_, headErr := heads.Read(t.Context(), holding(t, chain.Name(1), must(headFormat.Encode(&heads.Head{Number: 1, Checkpoints: []*manifests.Manifest{manifest}}))))
 			for _, err := range []error{savepointErr, headErr} {
 				if _, damage := errors.AsType[*ref.DamageError](err); !damage || !strings.Contains(err.Error(), test.want) {
@@ -156,8 +157,8 @@ func TestDecodingReplacesAReusedMessage(t *testing.T) {
 func FuzzRecords(f *testing.F) {
 	manifest := sampleManifest()
 	unkeyed := &manifest.Operators[0].Tasks[0].Unkeyed
-	unkeyed.Lists = append(unkeyed.Lists, ref.List{Name: "shards", Mode: ref.Union, Elements: [][]byte{{1}, {2}}, Inherited: 1})
-	unkeyed.Cohorts = []ref.Cohort{{Groups: ref.Range{End: 1}}, {Groups: ref.Range{Start: 1, End: 4}, Watermark: new(int64(5))}}
+	unkeyed.Lists = append(unkeyed.Lists, taskstate.List{Name: "shards", Mode: taskstate.Union, Elements: [][]byte{{1}, {2}}, Inherited: 1})
+	unkeyed.Cohorts = []taskstate.Cohort{{Groups: ref.Range{End: 1}}, {Groups: ref.Range{Start: 1, End: 4}, Watermark: new(int64(5))}}
 	state := manifest.Operators[0].Tasks[0]
 	f.Add(must(headFormat.Encode(&heads.Head{Number: 1, Checkpoints: []*manifests.Manifest{manifest}, Origins: []heads.Origin{{SavepointID: "S"}}})))
 	f.Add(must(savepointFormat.Encode(manifest)))
@@ -172,7 +173,7 @@ func FuzzRecords(f *testing.F) {
 		if head, err := heads.Decode(1, record); err == nil {
 			accepted = head.Checkpoints
 		}
-		if manifest, err := readSavepoint(t.Context(), holding(t, savepoint.ManifestName, record)); err == nil {
+		if manifest, err := readSavepoint(t.Context(), holding(t, objectname.SavepointManifest, record)); err == nil {
 			accepted = append(accepted, manifest)
 		}
 		for _, manifest := range accepted {

@@ -5,6 +5,7 @@ package coordinator
 import (
 	"slices"
 
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/internal/message"
 	"github.com/cairn-state/cairn/internal/testkit/explore"
 	"github.com/cairn-state/cairn/internal/twophase"
@@ -58,9 +59,9 @@ func (w *world) restoreSink(t *worker, a message.Assignment) {
 }
 
 // cutSink emits the result of the latest record, and returns the writer's state as the split list that package sink keeps.
-func (w *world) cutSink(t *worker, idle bool) ref.Unkeyed {
+func (w *world) cutSink(t *worker, idle bool) taskstate.Unkeyed {
 	if !w.bound.output {
-		return ref.Unkeyed{}
+		return taskstate.Unkeyed{}
 	}
 	if !idle {
 		t.writer.Add([]byte{byte(t.id.Index), byte(t.part.End())})
@@ -70,12 +71,12 @@ func (w *world) cutSink(t *worker, idle bool) ref.Unkeyed {
 	for _, batch := range held.Batches {
 		pieces = append(pieces, twophase.Held{Batches: []twophase.Batch{batch}})
 	}
-	list := ref.List{Name: "sink", Mode: ref.Split}
+	list := taskstate.List{Name: "sink", Mode: taskstate.Split}
 	for _, piece := range pieces {
 		key := explore.Fingerprint(values, &piece).Bytes()
 		w.pieces[key], list.Elements = piece, append(list.Elements, key[:])
 	}
-	return ref.Unkeyed{Lists: []ref.List{list}}
+	return taskstate.Unkeyed{Lists: []taskstate.List{list}}
 }
 
 // committerChores follows the loop of the committer's driver, which asks again when a message is lost.

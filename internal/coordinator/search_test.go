@@ -66,7 +66,7 @@ func (b bound) allows(a action) bool {
 //	commits, takeovers         storage calls that fail, lose their reply or land late; crashes and second owners
 //	listings, freed_names      listings that miss the newest heads or all, beside a second owner; late creates and deletes
 //	output, together, endings  a sink, with commits in doubt, takeovers and stops
-//	idle, purges               cuts that find nothing changed; purges
+//	idle, folds, purges        cuts that find nothing changed; segments released between cuts; purges
 //	any_order                  one cut and one fault, with every step in every order
 func bounds() []bound {
 	return []bound{{

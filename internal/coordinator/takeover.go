@@ -11,11 +11,11 @@ import (
 	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/store/chain"
+	"github.com/cairn-state/cairn/internal/store/objectname"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
-	"github.com/cairn-state/cairn/savepoint"
 	"github.com/cairn-state/cairn/storage"
 )
 
@@ -108,7 +108,7 @@ func prepareOpening(ctx context.Context, config Config, reader *heads.Reader) (o
 }
 
 func refuseSavepoint(ctx context.Context, store storage.Storage) error {
-	_, err := objects.ReadRange(ctx, store, savepoint.ManifestName, 0, 1)
+	_, err := objects.ReadRange(ctx, store, objectname.SavepointManifest, 0, 1)
 	if err == nil {
 		return fmt.Errorf("%s holds a savepoint; give it as Start.Savepoint, and the job a location of its own", store.Location())
 	} else if errors.Is(err, storage.ErrNotFound) {

@@ -7,11 +7,12 @@ import (
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
-// liveCohort is a [ref.Cohort] in use. Its states' parts are in entry.closed and Table.expiries.
+// liveCohort is a [taskstate.Cohort] in use. Its states' parts are in entry.closed and Table.expiries.
 type liveCohort struct {
 	groups            ref.Range
 	watermark, target mark
@@ -26,15 +27,15 @@ func (s *Store) cohortOf(group int) int {
 }
 
 // restoreCohorts also puts each state with a TTL under the sweep, declared or not.
-func (s *Store) restoreCohorts(restored ref.Unkeyed) error {
+func (s *Store) restoreCohorts(restored taskstate.Unkeyed) error {
 	if err := cohort.Check(restored.Cohorts, s.groups); err != nil {
 		return err
 	}
 	stored := cohort.Of(restored, s.groups)
-	parts := make([]map[string]ref.CohortState, len(stored))
+	parts := make([]map[string]taskstate.CohortState, len(stored))
 	for i, c := range stored {
 		s.cohorts = append(s.cohorts, liveCohort{groups: c.Groups, watermark: markOf(c.Watermark), target: markOf(c.Target)})
-		parts[i] = map[string]ref.CohortState{}
+		parts[i] = map[string]taskstate.CohortState{}
 		for _, part := range c.States {
 			parts[i][part.Name] = part
 		}
@@ -55,7 +56,7 @@ func (s *Store) restoreCohorts(restored ref.Unkeyed) error {
 				continue
 			}
 			if !found && e.TTL.Clock != layout.NoClock {
-				part = ref.CohortState{Millis: e.TTL.Millis, EventTime: e.TTL.Clock == layout.EventTime, Since: e.Since}
+				part = taskstate.CohortState{Millis: e.TTL.Millis, EventTime: e.TTL.Clock == layout.EventTime, Since: e.Since}
 			}
 			e.table.expiries = append(e.table.expiries, restoreExpiry(e.table, i, part))
 		}
@@ -101,16 +102,16 @@ func (s *Store) restartEndedClocks(tables []*Table) error {
 	return nil
 }
 
-func (s *Store) saveCohorts(unkeyed *ref.Unkeyed) {
-	saved := make([]ref.Cohort, len(s.cohorts))
+func (s *Store) saveCohorts(unkeyed *taskstate.Unkeyed) {
+	saved := make([]taskstate.Cohort, len(s.cohorts))
 	for i, c := range s.cohorts {
-		saved[i] = ref.Cohort{Groups: c.groups, Watermark: c.watermark.pointer()}
+		saved[i] = taskstate.Cohort{Groups: c.groups, Watermark: c.watermark.pointer()}
 		if c.target.after(c.watermark) {
 			saved[i].Target = c.target.pointer()
 		}
 		for _, e := range s.states {
 			if e.closed != nil && e.closed[i].known && !c.watermark.after(e.closed[i]) {
-				saved[i].States = append(saved[i].States, ref.CohortState{Name: e.Name, Closed: e.closed[i].pointer()})
+				saved[i].States = append(saved[i].States, taskstate.CohortState{Name: e.Name, Closed: e.closed[i].pointer()})
 			} else if e.table != nil && len(e.table.expiries) > 0 {
 				saved[i].States = append(saved[i].States, e.table.expiries[i].save())
 			}

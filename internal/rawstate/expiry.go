@@ -8,7 +8,7 @@ import (
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/format/layout"
-	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 )
 
 // expiry is the TTL of one table in one cohort.
@@ -23,7 +23,7 @@ type expiry struct {
 	pass  pass
 }
 
-func restoreExpiry(t *Table, index int, stored ref.CohortState) *expiry {
+func restoreExpiry(t *Table, index int, stored taskstate.CohortState) *expiry {
 	e := &expiry{table: t, cohort: &t.store.cohorts[index], millis: stored.Millis, since: markOf(stored.Since)}
 	if stored.Millis > 0 {
 		if e.clock = layout.ProcessingTime; stored.EventTime {
@@ -36,10 +36,10 @@ func restoreExpiry(t *Table, index int, stored ref.CohortState) *expiry {
 	return e
 }
 
-func (e *expiry) save() ref.CohortState {
-	saved := ref.CohortState{Name: e.table.Name, Millis: e.millis, EventTime: e.clock == layout.EventTime, Since: e.since.pointer()}
+func (e *expiry) save() taskstate.CohortState {
+	saved := taskstate.CohortState{Name: e.table.Name, Millis: e.millis, EventTime: e.clock == layout.EventTime, Since: e.since.pointer()}
 	if p := &e.pass; p.begun {
-		saved.Pass = &ref.Pass{Started: p.started, Oldest: p.oldest, Next: append([]byte(nil), p.next...)}
+		saved.Pass = &taskstate.Pass{Started: p.started, Oldest: p.oldest, Next: append([]byte(nil), p.next...)}
 	}
 	return saved
 }

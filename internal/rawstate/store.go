@@ -14,6 +14,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/internal/sys/guard"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -27,7 +28,7 @@ type Config struct {
 	Groups ref.Range
 	// Now is processing time; nil means time.Now. Only the owner calls it.
 	Now      func() time.Time
-	Restored ref.Unkeyed
+	Restored taskstate.Unkeyed
 	// Wake tells the owner's loop that a sweep or a processing-time timer is due.
 	// It must not block, and any goroutine may call it. It may be nil.
 	Wake func()
@@ -128,31 +129,31 @@ func New(config Config) (*Store, error) {
 
 // Snapshot returns all that a cut must capture besides keyed state. The result
 // never changes. It may first take one small step of the sweep.
-func (s *Store) Snapshot() (ref.Unkeyed, error) {
+func (s *Store) Snapshot() (taskstate.Unkeyed, error) {
 	if s.err != nil {
-		return ref.Unkeyed{}, s.err
+		return taskstate.Unkeyed{}, s.err
 	}
 	if q := s.firing.callback; q != nil {
-		return ref.Unkeyed{}, fmt.Errorf("a cut inside a callback of the timers %q would lose the timer that is firing", q.Name)
+		return taskstate.Unkeyed{}, fmt.Errorf("a cut inside a callback of the timers %q would lose the timer that is firing", q.Name)
 	}
 	s.keepTarget()
 	if err := s.sweepAtCut(); err != nil {
-		return ref.Unkeyed{}, err
+		return taskstate.Unkeyed{}, err
 	}
 	if s.encoded == nil {
 		var err error
 		if s.encoded, err = catalog.Encode(s.descriptions()); err != nil {
-			return ref.Unkeyed{}, err
+			return taskstate.Unkeyed{}, err
 		}
 	}
-	unkeyed := ref.Unkeyed{Catalog: s.encoded, Sequence: s.sequence}
+	unkeyed := taskstate.Unkeyed{Catalog: s.encoded, Sequence: s.sequence}
 	s.saveCohorts(&unkeyed)
 	for _, e := range s.states {
 		if mode, ok := e.Kind.Mode(); ok {
-			unkeyed.Lists = append(unkeyed.Lists, ref.List{Name: e.Name, Mode: mode, Elements: e.elements(), Inherited: e.inherited()})
+			unkeyed.Lists = append(unkeyed.Lists, taskstate.List{Name: e.Name, Mode: mode, Elements: e.elements(), Inherited: e.inherited()})
 		}
 	}
-	slices.SortFunc(unkeyed.Lists, func(a, b ref.List) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(unkeyed.Lists, func(a, b taskstate.List) int { return cmp.Compare(a.Name, b.Name) })
 	return unkeyed, nil
 }
 

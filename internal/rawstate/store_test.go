@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -23,19 +24,19 @@ func must[T any](value T, err error) T {
 }
 
 // secondOfTwo has no backend, so whatever reaches for one panics.
-func secondOfTwo(restored ref.Unkeyed) (*Store, error) {
+func secondOfTwo(restored taskstate.Unkeyed) (*Store, error) {
 	return New(Config{KeyGroups: 2, Groups: ref.Range{Start: 1, End: 2}, Restored: restored})
 }
 
-func operatorState(kind catalog.Kind, mode ref.ListMode) ref.Unkeyed {
-	return ref.Unkeyed{
+func operatorState(kind catalog.Kind, mode taskstate.ListMode) taskstate.Unkeyed {
+	return taskstate.Unkeyed{
 		Catalog: must(catalog.Encode([]catalog.State{{Name: "list", Kind: kind, Values: []string{"bytes"}}})),
-		Lists:   []ref.List{{Name: "list", Mode: mode, Elements: [][]byte{{0, 'a'}, {0, 'b'}}}},
+		Lists:   []taskstate.List{{Name: "list", Mode: mode, Elements: [][]byte{{0, 'a'}, {0, 'b'}}}},
 	}
 }
 
 func TestUndeclaredListsAreCarriedAlongAndAUnionIsMarkedAsInherited(t *testing.T) {
-	union, split := operatorState(catalog.UnionList, ref.Union), operatorState(catalog.SplitList, ref.Split)
+	union, split := operatorState(catalog.UnionList, taskstate.Union), operatorState(catalog.SplitList, taskstate.Split)
 	got := must(must(secondOfTwo(union)).Snapshot())
 	if union.Lists[0].Inherited = 2; !reflect.DeepEqual(got, union) {
 		t.Errorf("of a union list the second task has %+v", got)
@@ -46,8 +47,8 @@ func TestUndeclaredListsAreCarriedAlongAndAUnionIsMarkedAsInherited(t *testing.T
 }
 
 func TestOperatorStateMustMatchTheCatalogue(t *testing.T) {
-	mismatched := operatorState(catalog.SplitList, ref.Union)
-	for _, restored := range []ref.Unkeyed{mismatched, {Lists: mismatched.Lists}, {Catalog: []byte("junk")}} {
+	mismatched := operatorState(catalog.SplitList, taskstate.Union)
+	for _, restored := range []taskstate.Unkeyed{mismatched, {Lists: mismatched.Lists}, {Catalog: []byte("junk")}} {
 		if _, err := secondOfTwo(restored); err == nil {
 			t.Errorf("%+v was accepted", restored)
 		}
@@ -55,7 +56,7 @@ func TestOperatorStateMustMatchTheCatalogue(t *testing.T) {
 }
 
 func TestAnotherTasksKeyIsRefused(t *testing.T) {
-	s := must(secondOfTwo(ref.Unkeyed{}))
+	s := must(secondOfTwo(taskstate.Unkeyed{}))
 	table := must(s.Table(catalog.State{Name: "values", Kind: catalog.Value, Values: []string{"bytes"}}))
 	queue := must(s.Queue(catalog.State{Name: "timers", Kind: catalog.EventTimers}))
 	key := []byte{0}

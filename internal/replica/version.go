@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/internal/sentinel"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -16,7 +17,7 @@ type Checkpoint struct {
 	Time      time.Time
 	KeyGroups int
 	Groups    ref.Range
-	Unkeyed   ref.Unkeyed
+	Unkeyed   taskstate.Unkeyed
 }
 
 // version is the copy at one checkpoint.

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -49,14 +50,14 @@ func (k Kind) Shape() (statebackend.Shape, bool) {
 }
 
 // Mode returns how the kind is handed out at a restore, or false if it is not operator state.
-func (k Kind) Mode() (ref.ListMode, bool) {
+func (k Kind) Mode() (taskstate.ListMode, bool) {
 	switch k {
 	case SplitList:
-		return ref.Split, true
+		return taskstate.Split, true
 	case UnionList:
-		return ref.Union, true
+		return taskstate.Union, true
 	case BroadcastMap:
-		return ref.Broadcast, true
+		return taskstate.Broadcast, true
 	default:
 		return 0, false
 	}

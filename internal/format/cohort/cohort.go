@@ -1,4 +1,4 @@
-// Package cohort splits and joins the times that go with key groups: see [ref.Cohort].
+// Package cohort splits and joins the times that go with key groups: see [taskstate.Cohort].
 // It never changes a cohort that it is given, and its results may share their parts.
 package cohort
 
@@ -9,15 +9,16 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 )
 
 // Of returns the cohorts of a task, narrowed to some or all of its groups.
-func Of(task ref.Unkeyed, groups ref.Range) []ref.Cohort {
+func Of(task taskstate.Unkeyed, groups ref.Range) []taskstate.Cohort {
 	if len(task.Cohorts) == 0 {
-		return []ref.Cohort{{Groups: groups, Watermark: task.Watermark}}
+		return []taskstate.Cohort{{Groups: groups, Watermark: task.Watermark}}
 	}
-	var narrowed []ref.Cohort
+	var narrowed []taskstate.Cohort
 	for _, c := range task.Cohorts {
 		if c.Groups = c.Groups.Intersect(groups); c.Groups.Len() > 0 {
 			narrowed = append(narrowed, c)
@@ -27,7 +28,7 @@ func Of(task ref.Unkeyed, groups ref.Range) []ref.Cohort {
 }
 
 // Set gives a task its cohorts, which are in order, and joins the neighbours that are level.
-func Set(task *ref.Unkeyed, cohorts []ref.Cohort) {
+func Set(task *taskstate.Unkeyed, cohorts []taskstate.Cohort) {
 	task.Watermark, task.Cohorts = nil, nil
 	for _, c := range cohorts {
 		task.Watermark = later(task.Watermark, c.Watermark)
@@ -43,15 +44,15 @@ func Set(task *ref.Unkeyed, cohorts []ref.Cohort) {
 }
 
 // level reports whether no key could tell which of two cohorts it is in.
-func level(a, b ref.Cohort) bool {
+func level(a, b taskstate.Cohort) bool {
 	return same(a.Watermark, b.Watermark) && same(a.Target, b.Target) &&
-		slices.EqualFunc(a.States, b.States, func(a, b ref.CohortState) bool {
+		slices.EqualFunc(a.States, b.States, func(a, b taskstate.CohortState) bool {
 			return a.Name == b.Name && same(a.Closed, b.Closed) && a.Millis == b.Millis && a.EventTime == b.EventTime && same(a.Since, b.Since)
 		})
 }
 
 // join adds b to a, which it follows.
-func join(a, b ref.Cohort) ref.Cohort {
+func join(a, b taskstate.Cohort) taskstate.Cohort {
 	joined := a
 	joined.Groups.End, joined.States = b.Groups.End, slices.Clone(a.States)
 	for i := range joined.States {
@@ -59,7 +60,7 @@ func join(a, b ref.Cohort) ref.Cohort {
 		if joined.States[i].Pass = nil; first == nil || second == nil {
 			continue
 		}
-		pass := ref.Pass{Started: min(first.Started, second.Started), Oldest: min(first.Oldest, second.Oldest), Next: first.Next}
+		pass := taskstate.Pass{Started: min(first.Started, second.Started), Oldest: min(first.Oldest, second.Oldest), Next: first.Next}
 		if len(second.Next) > 0 && (len(first.Next) == 0 || bytes.Compare(second.Next, first.Next) < 0) {
 			pass.Next = second.Next
 		}
@@ -71,10 +72,10 @@ func join(a, b ref.Cohort) ref.Cohort {
 // Blend returns one cohort, without groups, for keys that may come from any of the
 // given ones. Nothing expires in it earlier than it would have, and none of the
 // named sets of event timers is open where it was closed.
-func Blend(cohorts []ref.Cohort, eventTimers []string) ref.Cohort {
-	var blend ref.Cohort
+func Blend(cohorts []taskstate.Cohort, eventTimers []string) taskstate.Cohort {
+	var blend taskstate.Cohort
 	var highest *int64
-	states := map[string]ref.CohortState{}
+	states := map[string]taskstate.CohortState{}
 	for _, c := range cohorts {
 		if c.Watermark != nil && (blend.Watermark == nil || *c.Watermark < *blend.Watermark) {
 			blend.Watermark = c.Watermark
@@ -88,7 +89,7 @@ func Blend(cohorts []ref.Cohort, eventTimers []string) ref.Cohort {
 	}
 	if !same(highest, blend.Watermark) && *highest < EndOfTime {
 		for _, name := range eventTimers {
-			states[name] = ref.CohortState{Name: name, Closed: later(states[name].Closed, highest)}
+			states[name] = taskstate.CohortState{Name: name, Closed: later(states[name].Closed, highest)}
 		}
 	}
 	for _, s := range states {
@@ -103,12 +104,12 @@ func Blend(cohorts []ref.Cohort, eventTimers []string) ref.Cohort {
 const EndOfTime = 1 << 62
 
 // Sort puts the states of a cohort in their stored order.
-func Sort(states []ref.CohortState) {
-	slices.SortFunc(states, func(a, b ref.CohortState) int { return cmp.Compare(a.Name, b.Name) })
+func Sort(states []taskstate.CohortState) {
+	slices.SortFunc(states, func(a, b taskstate.CohortState) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // Check reports cohorts that are malformed or do not divide groups. Having none is in order.
-func Check(cohorts []ref.Cohort, groups ref.Range) error {
+func Check(cohorts []taskstate.Cohort, groups ref.Range) error {
 	next := groups.Start
 	for i, c := range cohorts {
 		if c.Groups.Start != next || c.Groups.End <= next || i == len(cohorts)-1 && c.Groups.End != groups.End {

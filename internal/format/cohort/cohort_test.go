@@ -5,14 +5,15 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 )
 
 // FuzzCohorts splits a task in two and joins it again, as rescales would.
 func FuzzCohorts(f *testing.F) {
 	groups := ref.Range{End: 8}
-	states := []ref.CohortState{{Name: "seen", Millis: 9, Pass: &ref.Pass{Next: []byte("header")}}, {Name: "timers", Closed: new(int64(7))}}
-	seed, err := cbor.Marshal([]ref.Cohort{
+	states := []taskstate.CohortState{{Name: "seen", Millis: 9, Pass: &taskstate.Pass{Next: []byte("header")}}, {Name: "timers", Closed: new(int64(7))}}
+	seed, err := cbor.Marshal([]taskstate.Cohort{
 		{Groups: ref.Range{End: 2}, Watermark: new(int64(5)), States: states},
 		{Groups: ref.Range{Start: 2, End: 5}, Watermark: new(int64(6)), States: states},
 		{Groups: ref.Range{Start: 5, End: 8}, Target: new(int64(3))},
@@ -22,7 +23,7 @@ func FuzzCohorts(f *testing.F) {
 	}
 	f.Add(seed)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var before, after ref.Unkeyed
+		var before, after taskstate.Unkeyed
 		if cbor.Unmarshal(data, &before.Cohorts) != nil || Check(before.Cohorts, groups) != nil {
 			return
 		}
@@ -36,7 +37,7 @@ func FuzzCohorts(f *testing.F) {
 				t.Errorf("group %d had %+v, and has %+v", group, was, is)
 			}
 		}
-		if err := Check([]ref.Cohort{{Groups: groups, States: Blend(before.Cohorts, []string{"timers"}).States}}, groups); err != nil {
+		if err := Check([]taskstate.Cohort{{Groups: groups, States: Blend(before.Cohorts, []string{"timers"}).States}}, groups); err != nil {
 			t.Errorf("their blend is unsound: %v", err)
 		}
 	})

@@ -7,7 +7,7 @@
 //	map                           Row    ordered(map key)                       value
 //	timers                        Queue  time (8) | field(key) | field(space)   nothing
 //
-//	kind                          element of a ref.List
+//	kind                          element of a taskstate.List
 //	split list, cell, union list  value
 //	broadcast map                 field(map key) | value, in ascending order of map key
 //
@@ -21,7 +21,7 @@
 //
 // The version of a value is an index into the value codecs that the catalogue
 // lists for its state. Its timestamp is when it was last written or refreshed.
-// Sequences rise along a list, with gaps, and are below ref.Unkeyed.Sequence.
+// Sequences rise along a list, with gaps, and are below taskstate.Unkeyed.Sequence.
 // The group of every entry, timers included, is statebackend.KeyGroup of its key.
 package layout
 

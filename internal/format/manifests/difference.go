@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 )
 
 // Difference says how the state of one manifest differs from that of an earlier one.
@@ -51,16 +51,16 @@ func (m Manifest) timeless() Manifest {
 }
 
 // ttlsOf keeps of cohorts only what decides when an entry expires.
-func ttlsOf(cohorts []ref.Cohort) (ttls []ref.Cohort) {
+func ttlsOf(cohorts []taskstate.Cohort) (ttls []taskstate.Cohort) {
 	for _, cohort := range cohorts {
-		var states []ref.CohortState
+		var states []taskstate.CohortState
 		for _, state := range cohort.States {
 			if state.Closed, state.Pass = nil, nil; state.Millis > 0 {
 				states = append(states, state)
 			}
 		}
 		if states != nil {
-			ttls = append(ttls, ref.Cohort{Groups: cohort.Groups, States: states})
+			ttls = append(ttls, taskstate.Cohort{Groups: cohort.Groups, States: states})
 		}
 	}
 	return ttls

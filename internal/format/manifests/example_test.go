@@ -5,14 +5,14 @@ import (
 	"fmt"
 
 	"github.com/cairn-state/cairn/internal/format/manifests"
-	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/storage"
 )
 
 // Two sources have checkpointed the partitions that they read, and three are to restore them.
 func ExampleManifest_Plan() {
 	reading := func(partitions ...[]byte) manifests.TaskState {
-		return manifests.TaskState{Unkeyed: ref.Unkeyed{Lists: []ref.List{{Name: "partitions", Mode: ref.Split, Elements: partitions}}}}
+		return manifests.TaskState{Unkeyed: taskstate.Unkeyed{Lists: []taskstate.List{{Name: "partitions", Mode: taskstate.Split, Elements: partitions}}}}
 	}
 	manifest := &manifests.Manifest{KeyGroups: 128, Operators: []manifests.OperatorState{{
 		Name:  "read",

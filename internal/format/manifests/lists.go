@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/internal/format/wire"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
@@ -19,14 +20,14 @@ import (
 const maxInlineLists = 32 << 10
 
 // listsFormat has no limit, since a scale-in may give one task the state of any number.
-var listsFormat = wire.Format[[]ref.List]{Magic: "CAIRNOPS", Version: 2, Unlimited: true}
+var listsFormat = wire.Format[[]taskstate.List]{Magic: "CAIRNOPS", Version: 2, Unlimited: true}
 
 // Spill returns the state with large operator state moved into an object of its own.
 func (t TaskState) Spill(ctx context.Context, put func(context.Context, io.ReaderAt, int64) (ref.Object, error)) (TaskState, error) {
 	size := 0
-	headers := make([]ref.List, len(t.Unkeyed.Lists))
+	headers := make([]taskstate.List, len(t.Unkeyed.Lists))
 	for i, list := range t.Unkeyed.Lists {
-		headers[i] = ref.List{Name: list.Name, Mode: list.Mode}
+		headers[i] = taskstate.List{Name: list.Name, Mode: list.Mode}
 		for _, element := range list.Elements {
 			size += 1 + len(element)
 		}
@@ -57,7 +58,7 @@ func (t TaskState) Unspill(ctx context.Context, store storage.Storage) (TaskStat
 	if err != nil {
 		return TaskState{}, err
 	}
-	var lists []ref.List
+	var lists []taskstate.List
 	if err := listsFormat.Decode(record, &lists); err != nil {
 		return TaskState{}, objects.Unreadable(t.Spilled.Name, err)
 	}

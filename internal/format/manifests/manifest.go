@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 )
 
@@ -42,7 +43,7 @@ type TaskState struct {
 	// NextMaterialization is above every ID that the task has used.
 	NextMaterialization ref.MaterializationID `cbor:"2,keyasint,omitempty"`
 	// Unkeyed has no catalogue in a manifest, where the operator holds it.
-	Unkeyed ref.Unkeyed `cbor:"3,keyasint"`
+	Unkeyed taskstate.Unkeyed `cbor:"3,keyasint"`
 	// Spilled, if not nil, holds the elements of Unkeyed.Lists, which were too large for a manifest.
 	Spilled *ref.Object `cbor:"4,keyasint,omitempty"`
 	// Finished says that the task had reached the end of its input.
@@ -106,7 +107,7 @@ func (o OperatorState) HasState() bool {
 		for range t.Objects() {
 			return true
 		}
-		return slices.ContainsFunc(t.Unkeyed.Lists, func(l ref.List) bool { return len(l.Elements) > 0 })
+		return slices.ContainsFunc(t.Unkeyed.Lists, func(l taskstate.List) bool { return len(l.Elements) > 0 })
 	})
 }
 
@@ -118,7 +119,7 @@ func (o OperatorState) UnionPartlyFinished() bool {
 		if task.Finished {
 			done++
 		}
-		union = union || slices.ContainsFunc(task.Unkeyed.Lists, func(l ref.List) bool { return l.Mode == ref.Union })
+		union = union || slices.ContainsFunc(task.Unkeyed.Lists, func(l taskstate.List) bool { return l.Mode == taskstate.Union })
 	}
 	return union && 0 < done && done < len(o.Tasks)
 }

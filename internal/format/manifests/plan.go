@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/format/cohort"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
@@ -57,7 +58,7 @@ func distribute(stored OperatorState, keyGroups, parallelism int) ([]TaskState, 
 // inherit takes the keyed state and the times of groups from the old tasks that owned them.
 // Ranges only narrow, so keys that a part holds for other tasks never come back.
 func (t *TaskState) inherit(old []TaskState, keyGroups int, groups ref.Range) {
-	var cohorts []ref.Cohort
+	var cohorts []taskstate.Cohort
 	last := statebackend.TaskOf(groups.End-1, keyGroups, len(old))
 	for i := statebackend.TaskOf(groups.Start, keyGroups, len(old)); i <= last; i++ {
 		parts, owned := old[i].Parts, statebackend.GroupsOf(i, keyGroups, len(old))

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 )
 
@@ -19,7 +20,7 @@ type Spread struct {
 
 type spreadList struct {
 	name string
-	mode ref.ListMode
+	mode taskstate.ListMode
 	// byTask has an entry for each task that had the list, and first is the lowest of them.
 	byTask map[int][][]byte
 	first  int
@@ -48,18 +49,18 @@ func (o OperatorState) Spread() (Spread, error) {
 
 // Stored returns the lists that one of so many tasks would store: each element of a
 // split or union list is with one task, and a broadcast map is with all.
-func (s Spread) Stored(task, parallelism int) (lists []ref.List) {
+func (s Spread) Stored(task, parallelism int) (lists []taskstate.List) {
 	for _, list := range s.lists {
-		lists = append(lists, ref.List{Name: list.name, Mode: list.mode, Elements: list.share(task, s.tasks, parallelism)})
+		lists = append(lists, taskstate.List{Name: list.name, Mode: list.mode, Elements: list.share(task, s.tasks, parallelism)})
 	}
 	return lists
 }
 
 // Restored is like Stored, but gives the task the whole of each union list.
-func (s Spread) Restored(task, parallelism int) []ref.List {
+func (s Spread) Restored(task, parallelism int) []taskstate.List {
 	lists := s.Stored(task, parallelism)
 	for i, list := range s.lists {
-		if list.mode == ref.Union {
+		if list.mode == taskstate.Union {
 			lists[i].Elements = slices.Clip(list.all)
 		}
 	}
@@ -70,9 +71,9 @@ func (s Spread) Restored(task, parallelism int) []ref.List {
 func (s *spreadList) share(task, before, after int) [][]byte {
 	own, had := s.byTask[task%before]
 	switch {
-	case s.mode == ref.Broadcast && !had:
+	case s.mode == taskstate.Broadcast && !had:
 		return slices.Clip(s.byTask[s.first])
-	case s.mode == ref.Broadcast || before == after:
+	case s.mode == taskstate.Broadcast || before == after:
 		// Dealing a split list out again would take work from tasks that are still running.
 		return slices.Clip(own)
 	}

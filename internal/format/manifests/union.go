@@ -3,7 +3,7 @@ package manifests
 import (
 	"slices"
 
-	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 )
 
 // dropUnionCopies keeps union lists from multiplying. A restore hands every task the
@@ -11,18 +11,18 @@ import (
 // element is there once, or not at all if a task has Set it as its own. The tasks must be unspilled.
 func (o *OperatorState) dropUnionCopies() {
 	o.Tasks = slices.Clone(o.Tasks)
-	byName := map[string][]*ref.List{}
+	byName := map[string][]*taskstate.List{}
 	for t := range o.Tasks {
 		task := &o.Tasks[t].Unkeyed
 		task.Lists = slices.Clone(task.Lists)
 		for i := range task.Lists {
-			if list := &task.Lists[i]; list.Mode == ref.Union {
+			if list := &task.Lists[i]; list.Mode == taskstate.Union {
 				byName[list.Name] = append(byName[list.Name], list)
 			}
 		}
 	}
 	for _, lists := range byName {
-		if slices.ContainsFunc(lists, func(l *ref.List) bool { return l.Inherited > 0 }) {
+		if slices.ContainsFunc(lists, func(l *taskstate.List) bool { return l.Inherited > 0 }) {
 			dropCopies(lists)
 		}
 	}
@@ -30,7 +30,7 @@ func (o *OperatorState) dropUnionCopies() {
 
 // dropCopies compares elements and not places, since after a failover the tasks have
 // inherited from different checkpoints. Equal elements within one task's list all stay.
-func dropCopies(lists []*ref.List) {
+func dropCopies(lists []*taskstate.List) {
 	kept := map[string]int{}
 	for _, list := range lists {
 		if list.Inherited <= 0 {

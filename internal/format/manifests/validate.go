@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/cairn-state/cairn/internal/format/cohort"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -54,7 +55,7 @@ func (t TaskState) Validate(groups ref.Range) error {
 		}
 	}
 	for _, list := range t.Unkeyed.Lists {
-		if list.Mode < ref.Split || list.Mode > ref.Broadcast {
+		if list.Mode < taskstate.Split || list.Mode > taskstate.Broadcast {
 			return fmt.Errorf("the operator state %q has the unknown mode %d", list.Name, list.Mode)
 		}
 	}

@@ -1,4 +1,7 @@
-package ref
+// Package taskstate has the stored form of what a task checkpoints besides its keyed state.
+package taskstate
+
+import "github.com/cairn-state/cairn/ref"
 
 // ListMode says how a list of operator state is handed out at a restore.
 type ListMode uint8
@@ -42,7 +45,7 @@ type Unkeyed struct {
 // Cohort is how far time has got in a run of key groups. It goes wherever they
 // go, so a task has several after it has taken over from tasks that were not level.
 type Cohort struct {
-	Groups Range `cbor:"1,keyasint"`
+	Groups ref.Range `cbor:"1,keyasint"`
 	// Watermark is nil until event time has been advanced.
 	Watermark *int64 `cbor:"2,keyasint,omitempty"`
 	// Target, if set, is above Watermark: timers were being fired up to it at the cut.

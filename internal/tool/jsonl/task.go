@@ -6,6 +6,7 @@ import (
 
 	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/format/layout"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/internal/tool/workcopy"
 	"github.com/cairn-state/cairn/ref"
 )
@@ -36,7 +37,7 @@ type taskState struct {
 // taskLines leaves out the tasks of which there is nothing to say.
 func (e *exporter) taskLines(o *workcopy.Operator) (lines []taskLine) {
 	for i, task := range o.Tasks {
-		for _, c := range cohort.Of(ref.Unkeyed{Cohorts: task.Cohorts}, o.Groups(i)) {
+		for _, c := range cohort.Of(taskstate.Unkeyed{Cohorts: task.Cohorts}, o.Groups(i)) {
 			line := taskLine{
 				Type: taskType, Operator: name(o.Name()), Task: integer(i), Parallelism: integer(len(o.Tasks)),
 				Watermark: (*integer)(c.Watermark), Target: (*integer)(c.Target), Finished: task.Finished,
@@ -58,7 +59,7 @@ func (e *exporter) taskLines(o *workcopy.Operator) (lines []taskLine) {
 }
 
 // showState reports false if the state's own line says it all.
-func showState(o *workcopy.Operator, s ref.CohortState) (shown taskState, needed bool) {
+func showState(o *workcopy.Operator, s taskstate.CohortState) (shown taskState, needed bool) {
 	shown = taskState{State: name(s.Name), Closed: (*integer)(s.Closed), TTLMillis: integer(s.Millis), TTLSince: (*integer)(s.Since)}
 	if s.EventTime {
 		shown.TTLClock = clock(layout.EventTime)
@@ -82,12 +83,12 @@ func (im *importer) setTask(line *taskLine) error {
 	if line.Task < 0 || line.Task >= integer(len(o.Tasks)) {
 		return fmt.Errorf("there is no task %d: operator %q has parallelism %d", line.Task, o.Name(), len(o.Tasks))
 	}
-	c := ref.Cohort{Groups: o.Groups(int(line.Task)), Watermark: (*int64)(line.Watermark), Target: (*int64)(line.Target)}
+	c := taskstate.Cohort{Groups: o.Groups(int(line.Task)), Watermark: (*int64)(line.Watermark), Target: (*int64)(line.Target)}
 	if line.Groups != nil {
 		c.Groups = ref.Range{Start: int(line.Groups[0]), End: int(line.Groups[1])}
 	}
 	for _, s := range line.States {
-		c.States = append(c.States, ref.CohortState{
+		c.States = append(c.States, taskstate.CohortState{
 			Name: string(s.State), Closed: (*int64)(s.Closed),
 			Millis: int64(s.TTLMillis), EventTime: s.TTLClock == clock(layout.EventTime), Since: (*int64)(s.TTLSince),
 		})
@@ -102,7 +103,7 @@ func (im *importer) setTask(line *taskLine) error {
 func checkTasks(c *workcopy.Copy) error {
 	for _, o := range c.Operators() {
 		for i, task := range o.Tasks {
-			slices.SortFunc(task.Cohorts, func(a, b ref.Cohort) int { return a.Groups.Start - b.Groups.Start })
+			slices.SortFunc(task.Cohorts, func(a, b taskstate.Cohort) int { return a.Groups.Start - b.Groups.Start })
 			if err := cohort.Check(task.Cohorts, o.Groups(i)); err != nil {
 				return fmt.Errorf("the lines of task %d of operator %q: %w", i, o.Name(), err)
 			}

@@ -71,7 +71,7 @@ func Check(ctx context.Context, store storage.Storage, options Options) (Report,
 		return Report{}, err
 	}
 	var report Report
-	if slices.ContainsFunc(entries, func(e storage.Entry) bool { return e.Name == savepoint.ManifestName }) {
+	if slices.ContainsFunc(entries, func(e storage.Entry) bool { return e.Name == objectname.SavepointManifest }) {
 		err = report.checkSavepoint(ctx, store, entries, options)
 	} else {
 		err = report.checkLocation(ctx, store, entries, options)
@@ -93,7 +93,7 @@ func (r *Report) checkSavepoint(ctx context.Context, store storage.Storage, entr
 	r.Checked = []ref.CheckpointID{manifest.ID}
 	r.Leaked = slices.DeleteFunc(entries, func(e storage.Entry) bool {
 		_, needed := named[e.Name]
-		return needed || e.Name == savepoint.ManifestName || isNested(e)
+		return needed || e.Name == objectname.SavepointManifest || isNested(e)
 	})
 	return r.read(ctx, store, []*manifests.Manifest{manifest}, options)
 }
@@ -102,7 +102,7 @@ func (r *Report) checkLocation(ctx context.Context, store storage.Storage, entri
 	reader := heads.NewReader(store)
 	head, err := reader.NewestOrSalvaged(ctx)
 	if errors.Is(err, checkpoint.ErrNoState) && slices.ContainsFunc(entries, isSavepointFile) {
-		return &ref.DamageError{Object: savepoint.ManifestName, Err: errors.New("it is missing: the savepoint has lost it, or is unfinished")}
+		return &ref.DamageError{Object: objectname.SavepointManifest, Err: errors.New("it is missing: the savepoint has lost it, or is unfinished")}
 	} else if err != nil {
 		return err
 	}

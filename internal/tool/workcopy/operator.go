@@ -7,6 +7,7 @@ import (
 
 	"github.com/cairn-state/cairn/internal/format/catalog"
 	"github.com/cairn-state/cairn/internal/format/cohort"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/storage"
@@ -39,7 +40,7 @@ type Operator struct {
 // Task is what one task has besides keyed state.
 type Task struct {
 	// Cohorts divide the task's key groups. There are none if nothing is known of their times.
-	Cohorts  []ref.Cohort
+	Cohorts  []taskstate.Cohort
 	Finished bool
 	lists    map[string][][]byte
 }
@@ -115,14 +116,14 @@ func (o *Operator) Groups(task int) ref.Range {
 }
 
 // cohortsOf returns at least one cohort.
-func (o *Operator) cohortsOf(task int) []ref.Cohort {
-	return cohort.Of(ref.Unkeyed{Cohorts: o.Tasks[task].Cohorts}, o.Groups(task))
+func (o *Operator) cohortsOf(task int) []taskstate.Cohort {
+	return cohort.Of(taskstate.Unkeyed{Cohorts: o.Tasks[task].Cohorts}, o.Groups(task))
 }
 
 // KeysMoved is for a change of key groups, after which any task may have the keys of
 // any other. Each gets a blend of all their times, and is finished only if all are.
 func (o *Operator) KeysMoved() {
-	var all []ref.Cohort
+	var all []taskstate.Cohort
 	finished := true
 	for _, task := range o.Tasks {
 		all, finished = append(all, task.Cohorts...), finished && task.Finished
@@ -136,7 +137,7 @@ func (o *Operator) KeysMoved() {
 	blend := cohort.Blend(all, eventTimers)
 	for i := range o.Tasks {
 		blend.Groups = o.Groups(i)
-		o.Tasks[i].Cohorts, o.Tasks[i].Finished = []ref.Cohort{blend}, finished
+		o.Tasks[i].Cohorts, o.Tasks[i].Finished = []taskstate.Cohort{blend}, finished
 	}
 }
 

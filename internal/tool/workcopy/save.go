@@ -12,6 +12,7 @@ import (
 	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/internal/format/manifests"
 	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/ref"
@@ -53,7 +54,7 @@ func (o *Operator) save(ctx context.Context, put objects.PutFunc) (saved manifes
 		return saved, err
 	}
 	for i, task := range o.Tasks {
-		unkeyed := ref.Unkeyed{Lists: o.listsOf(task), Sequence: o.sequence}
+		unkeyed := taskstate.Unkeyed{Lists: o.listsOf(task), Sequence: o.sequence}
 		cohort.Set(&unkeyed, task.Cohorts)
 		if saved.Tasks[i], err = (manifests.TaskState{Unkeyed: unkeyed, Finished: task.Finished}).Spill(ctx, put); err != nil {
 			return saved, err
@@ -65,19 +66,19 @@ func (o *Operator) save(ctx context.Context, put objects.PutFunc) (saved manifes
 	return saved, o.saveKeyed(ctx, put, saved.Tasks)
 }
 
-func (o *Operator) listsOf(task Task) (lists []ref.List) {
+func (o *Operator) listsOf(task Task) (lists []taskstate.List) {
 	for _, state := range o.states {
 		mode, unkeyed := state.Kind.Mode()
 		if !unkeyed {
 			continue
 		}
-		list := ref.List{Name: state.Name, Mode: mode, Elements: task.lists[state.Name]}
-		if mode == ref.Broadcast {
+		list := taskstate.List{Name: state.Name, Mode: mode, Elements: task.lists[state.Name]}
+		if mode == taskstate.Broadcast {
 			list.Elements = slices.SortedFunc(slices.Values(list.Elements), compareMapKeys)
 		}
 		lists = append(lists, list)
 	}
-	slices.SortFunc(lists, func(a, b ref.List) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(lists, func(a, b taskstate.List) int { return cmp.Compare(a.Name, b.Name) })
 	return lists
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cairn-state/cairn/internal/format/cohort"
 	"github.com/cairn-state/cairn/internal/format/manifests"
+	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/internal/rawstate"
 	"github.com/cairn-state/cairn/ref"
 )
@@ -16,7 +17,7 @@ import (
 type typedView struct {
 	raw *rawstate.Store
 	// shown is what the tasks had when the view was made, or last absorbed.
-	shown ref.Unkeyed
+	shown taskstate.Unkeyed
 }
 
 // Typed returns the operator as one task, for typed states. Save includes their
@@ -42,14 +43,14 @@ func (o *Operator) Typed(ctx context.Context, now func() time.Time) (*rawstate.S
 	return s, nil
 }
 
-func (o *Operator) merged() (merged ref.Unkeyed, err error) {
+func (o *Operator) merged() (merged taskstate.Unkeyed, err error) {
 	merged.Sequence = o.sequence
-	var cohorts []ref.Cohort
+	var cohorts []taskstate.Cohort
 	for i := range o.Tasks {
 		cohorts = append(cohorts, o.cohortsOf(i)...)
 	}
 	cohort.Set(&merged, cohorts)
-	byTask := make([][]ref.List, len(o.Tasks))
+	byTask := make([][]taskstate.List, len(o.Tasks))
 	for i, task := range o.Tasks {
 		byTask[i] = o.listsOf(task)
 	}
@@ -76,8 +77,8 @@ func (o *Operator) absorb() error {
 	for i := range o.Tasks {
 		o.Tasks[i].Cohorts = cohort.Of(now, o.Groups(i))
 	}
-	changed, err := spreadOf(slices.DeleteFunc(slices.Clone(now.Lists), func(list ref.List) bool {
-		return slices.ContainsFunc(before.Lists, func(old ref.List) bool {
+	changed, err := spreadOf(slices.DeleteFunc(slices.Clone(now.Lists), func(list taskstate.List) bool {
+		return slices.ContainsFunc(before.Lists, func(old taskstate.List) bool {
 			return old.Name == list.Name && old.Mode == list.Mode && slices.EqualFunc(old.Elements, list.Elements, bytes.Equal)
 		})
 	}))
@@ -92,7 +93,7 @@ func (o *Operator) absorb() error {
 	return o.setCatalog(now.Catalog)
 }
 
-func spreadOf(byTask ...[]ref.List) (manifests.Spread, error) {
+func spreadOf(byTask ...[]taskstate.List) (manifests.Spread, error) {
 	operator := manifests.OperatorState{Tasks: make([]manifests.TaskState, len(byTask))}
 	for i, lists := range byTask {
 		operator.Tasks[i].Unkeyed.Lists = lists
