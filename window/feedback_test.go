@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/state"
@@ -52,6 +53,11 @@ func (f *fed) result(r window.Result[int, []int]) error {
 func (f *fed) check(overlap int) {
 	counts := map[int]int{}
 	for place, numbers := range f.standing {
+		for other := range f.standing {
+			if a, b := place.Namespace, other.Namespace; overlap == 1 && other.Key == place.Key && a != b && a.Start <= b.Start && b.Start < a.End {
+				f.t.Fatalf("%v overlaps %v", place, other)
+			}
+		}
 		for _, number := range numbers {
 			if counts[number]++; f.keys[number] != place.Key || f.times[number] < place.Namespace.Start || f.times[number] >= place.Namespace.End {
 				f.t.Fatalf("the record of %d at %d is in %v", f.keys[number], f.times[number], place)
@@ -138,5 +144,29 @@ func TestAnOutdatedChangeThatAResultMakesIsJoinedWithNothing(t *testing.T) {
 	check(errors.Join(j.AddLeft(1, 20, 0), j.AddLeft(1, 20, 0), j.AddLeft(2, 20, 0), j.AddLeft(2, 20, 0), j.Advance(20)))
 	if want := map[string]int{"1 has 100": 2, "2 has 0": 2}; !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestASessionStaysOpenToARecordThatAPausedTimerIsYetToAdd(t *testing.T) {
+	store := open(t, inMemory())
+	sums, timers := must(newTally(store, "sums", window.Sessions(millis(5)))), must(state.NewEventTimers(store, "feed", codec.String))
+	feed := func(to int64) error {
+		return timers.Advance(to, func(key string, at int64) error { return sums.Add(key, at, 100) })
+	}
+	check(errors.Join(sums.Add("a", 5, 1), timers.Set("b", 2), timers.Set("a", 11)))
+	interrupt(store, feed, 100, func() bool { return true })
+	check(errors.Join(sums.Add("a", 8, 10), feed(100), sums.Advance(100)))
+	if got, want := sumsOf(sums.results), []string{"2-7=100", "5-16=111"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestARemovalThatIsOverADayLateStillEndsItsRow(t *testing.T) {
+	var lines []string
+	j, hour := lookups(open(t, inMemory()), &lines), time.Hour.Milliseconds()
+	check(errors.Join(j.AddRight(1, 0, 100), j.AddLeft(1, 100*hour, 1), j.Advance(99*hour), j.Advance(state.EndOfInput)))
+	check(errors.Join(j.RemoveRight(1, 10*hour), j.Advance(99*hour+1), j.AddLeft(1, 101*hour, 2), j.Advance(101*hour)))
+	if want := []string{"1 has 100", "late 36000000 0 true", "2 has 0"}; !slices.Equal(lines, want) {
+		t.Errorf("got %q, want %q", lines, want)
 	}
 }

@@ -61,6 +61,9 @@ func (s *sessions[K, V, Out]) Add(key K, at int64, record V, now int64) (kept, i
 			err = s.open.Delete(key, old.Key)
 		}
 	}
+	if err == nil && joined.End <= now {
+		now, err = s.operator.unfired(key)
+	}
 	switch {
 	case err != nil:
 	case joined.End > now:

@@ -102,13 +102,28 @@ func (j *TableJoin[K, L, R]) change(key K, at int64, row R, write func() error) 
 		if err := write(); err != nil {
 			return err
 		}
-		// What a late change outdates goes only at the next Advance: an interrupted one may still need it.
-		horizon := now - j.lateness
-		if err := j.settleLater(key, max(at, horizon-1)); err != nil || at >= horizon {
+		if at >= now-j.lateness {
+			return j.settleLater(key, at)
+		}
+		if err := j.forgetOutdated(key, now); err != nil {
 			return err
 		}
 		return report(&j.operator, j.table.Late, Late[K, R]{key, at, row, true})
 	})
+}
+
+// forgetOutdated follows a late change. If firing was interrupted, a record may still need an older row, so it leaves them to a timer.
+func (j *TableJoin[K, L, R]) forgetOutdated(key K, now int64) error {
+	horizon := now - j.lateness
+	oldest, waits, err1 := first(j.waiting.All(key))
+	unfired, err2 := j.unfired(key)
+	if err := cmp.Or(err1, err2); err != nil {
+		return err
+	}
+	if unfired < now || waits && oldest.Key.First < horizon {
+		return j.settleLater(key, horizon-1)
+	}
+	return j.forget(key, horizon-1)
 }
 
 func (j *TableJoin[K, L, R]) settleLater(key K, at int64) error {
@@ -122,7 +137,8 @@ func (j *TableJoin[K, L, R]) Advance(watermark int64) error {
 		return err
 	}
 	return j.fail(j.expiries.Advance(watermark, func(key K, due int64) error {
-		return j.removals.Delete(key, due-j.lateness-removalLife)
+		at := due - j.lateness - removalLife
+		return cmp.Or(j.forget(key, at), j.removals.Delete(key, at)) // the timer of a late removal may be yet to come
 	}))
 }
 
@@ -141,6 +157,11 @@ func (j *TableJoin[K, L, R]) settle(timer state.Scoped[K, int64], due int64) err
 			return err
 		}
 	}
+	return j.forget(key, at)
+}
+
+// forget deletes a key's rows through a time, but for the one that it has then.
+func (j *TableJoin[K, L, R]) forget(key K, at int64) error {
 	switch row, found, err := j.rowAt(key, at); {
 	case err != nil:
 		return err
