@@ -34,8 +34,14 @@ type source struct {
 // weight is what a source takes of a lap's memory: so much that its index is a small
 // part of it, and that a batch has a request of a good size for it.
 func (s *source) weight() int64 {
-	const extentSize, indexShare = 32, 16
-	return max(minWeight, indexShare*min(extentSize*int64(s.groups.Len()), 2*s.object.Size))
+	const indexShare = 16
+	return max(minWeight, indexShare*indexMemory(s.object, s.groups))
+}
+
+// indexMemory is the most that the index of a segment's key groups takes.
+func indexMemory(object ref.Object, groups ref.Range) int64 {
+	const extentSize = 32
+	return min(extentSize*int64(groups.Len()), 2*object.Size)
 }
 
 // open reads the index.
