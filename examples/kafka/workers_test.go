@@ -70,8 +70,10 @@ func newTrial(t *testing.T) *trial {
 func (r *trial) startWorker() *e2e.Child {
 	m := e2e.NewMachine(r.t)
 	m.Env = r.place.Env()
+	// Unlike a broker, kfake ends the session of a member that is waiting to join, and never answers it. So a session must outlast a slow handover.
+	session := max(r.SessionTimeout, 9*time.Second)
 	worker := m.Start(fmt.Sprintf("-brokers %s -topic %s -group %[2]s -state %s -session-timeout %s -rate %d -checkpoint-every 300ms -materialize-every 2s -idle-after 1h",
-		strings.Join(r.Brokers, ","), r.topic, r.place.URL(), r.SessionTimeout, len(r.flights)/12))
+		strings.Join(r.Brokers, ","), r.topic, r.place.URL(), session, len(r.flights)/12))
 	r.t.Cleanup(func() {
 		if stdout, stderr, _ := worker.Wait(); r.t.Failed() {
 			r.t.Logf("a worker wrote:\n%s%s", stdout, stderr)

@@ -44,7 +44,7 @@ type delegate struct {
 	written atomic.Bool
 	// unflushedDeletes is about the number of deletes in the memtable.
 	unflushedDeletes atomic.Uint64
-	// compactionFailed is set between the end of a compaction and its error.
+	// compactionFailed says that the next background error is likely to be a compaction's.
 	compactionFailed atomic.Bool
 	scanSteps        atomic.Uint64
 	tidyBytes        atomic.Pointer[int64]
