@@ -40,7 +40,7 @@ func openVisits(store *cairn.Store) (*visits, error) {
 		return fmt.Errorf("%w: %v is late", errWrongState, record)
 	}
 	reduce := func(name string, shape window.Shape) (*window.Windows[int64, int64], error) {
-		return window.Reduce(store, name, codec.Int64, shape, codec.Int64, func(a, b int64) int64 { return a + b },
+		return window.Reduce(store, name, codec.Int64, shape, codec.Int64, sum,
 			func(r window.Result[int64, int64]) error { return v.result(name, r.Key, r.Span, r.Value) }, late)
 	}
 	var errs [4]error
