@@ -169,12 +169,14 @@ func (q *Queue) readFront(bound contender) (contender, error) {
 }
 
 func (q *Queue) takeFront(member, _ []byte) bool {
-	at, _, _, ok := layout.ParseTimer(member)
-	if q.malformed = !ok; ok && len(q.front) == bytekey.HeaderSize {
-		q.front = append(q.front, member...)
-		return true
+	if len(q.front) == bytekey.HeaderSize {
+		_, _, _, ok := layout.ParseTimer(member)
+		q.front, q.malformed = append(q.front, member...), !ok
+		return ok
 	}
-	q.runnerUp = contender{at, bytekey.GroupOf(q.front) - q.store.groups.Start}
+	if q.malformed = len(member) < layout.TimeSize; !q.malformed {
+		q.runnerUp = contender{layout.TimerTime(member), bytekey.GroupOf(q.front) - q.store.groups.Start}
+	}
 	return false
 }
 

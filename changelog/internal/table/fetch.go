@@ -6,6 +6,7 @@ import "github.com/cairn-state/cairn/internal/sys/prefetch"
 const (
 	pointFetch = 3 * prefetch.Line
 	pageFetch  = 7 * prefetch.Line
+	queueFetch = queuePage + prefetch.Line
 	maxFetch   = 32 * prefetch.Line
 )
 
@@ -51,65 +52,31 @@ func (c *scout) pass(offset int) {
 	}
 }
 
-// fetchSlot, fetchEntry and fetchPlace each go one step further than the one before.
+// fetchSlot and then fetchEntry ask for what a write will look up, unless that has been done.
 func (t *Table) fetchSlot(w *queuedWrite) {
+	if w.page != unplaced {
+		return
+	}
 	s := t.shardOf(w.key)
 	if w.sought = w.hash; s.mayEcho(w.key) {
 		w.sought = hashOf(w.key)
 	}
 	if isPoint(w.key) && len(s.seats.chunks) > 0 {
-		s.seats.pairOf(w.hash).fetch(pairSize)
+		s.seats.benchOf(w.hash).fetch(benchSize)
 	} else {
 		s.index.fetch(w.sought)
 	}
 }
 
 func (t *Table) fetchEntry(w *queuedWrite) {
-	at := t.guess(w)
-	if at.entry == nil || w.deleted {
-		w.sought = w.hash // no echo spares it the row
-	}
-	at.fetch(pointFetch)
-}
-
-func (t *Table) fetchPlace(w *queuedWrite) {
-	if w.sought != w.hash {
-		return
-	}
-	at := t.guess(w)
-	if at.entry == nil || !at.word().is(paged) {
-		return
-	}
-	var r row
-	r.at(t, t.shardOf(w.key), at)
-	if w.page = r.locate(w.key[w.rowSize:]); w.page > 0 {
-		if e := r.spot(w.page); w.page == len(r.fences)-1 && !w.deleted {
-			e.fetch(pointFetch)
-		} else {
-			e.fetch(queuePage + 2*prefetch.Line)
-		}
-		return
-	}
-	p := pageOf(at.entry)
-	last := len(p.entry) - p.edge(p.length())
-	if w.deleted || r.fences != nil || p.used()+len(w.key)+len(w.value) > p.room() {
-		p.fetchMembers()
-	} else {
-		// A put most likely goes after the last member.
-		prefetch.Bytes(p.entry[max(0, last-len(w.key)-len(w.value)):min(len(p.entry), last+prefetch.Line)])
-	}
-}
-
-// guess returns the entry that a write is most likely for, without reading that.
-func (t *Table) guess(w *queuedWrite) spot {
 	s := t.shardOf(w.key)
-	if isPoint(w.key) && len(s.seats.chunks) > 0 {
-		return spot{}
+	if w.page != unplaced || isPoint(w.key) && len(s.seats.chunks) > 0 {
+		return
 	}
 	for ix, i := &s.index, s.index.home(uint64(w.sought)<<32); ix.get(i) != 0; i = (i + 1) & ix.mask {
 		if slot := ix.get(i); uint32(slot>>32) == w.sought {
-			return spot{t.arena.at(address(slot)), address(slot), w.sought}
+			t.arena.at(address(slot)).fetch(pageFetch)
+			return
 		}
 	}
-	return spot{}
 }

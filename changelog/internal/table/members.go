@@ -7,9 +7,19 @@ func (t *Table) writeMember(s *shard, w *queuedWrite) (changed bool) {
 	m.name, m.value = w.key[w.rowSize:], w.value
 	var r row
 	r.at(t, s, t.openRow(s, w.key[:w.rowSize], w.hash, m.size()))
-	i := r.locateNear(w.page, m.name)
-	p := r.page(i)
-	j, found := p.search(m.name)
+	return r.write(r.locateNear(w.page, m.name), w)
+}
+
+// write makes a write in page i, which has its name.
+func (r *row) write(i int, w *queuedWrite) (changed bool) {
+	var m member
+	m.name = w.key[w.rowSize:]
+	t, s, p := r.t, r.s, r.page(i)
+	guess := p.length() - 1
+	if w.deleted {
+		guess = 0 // the oldest member is the most likely to go
+	}
+	j, found := p.searchFrom(guess, m.name)
 	old := p.cellAt(j, found)
 	next, changed := t.record(s, old, w.key, w.value, w.deleted)
 	if !changed {
@@ -42,9 +52,7 @@ func (t *Table) ClearPage(key, name []byte) (deleted int, rest []byte) {
 			deleted++
 			s.count(&m, -1)
 			t.key = append(t.key[:len(key)], m.name...)
-			if at := t.echoOf(s, t.key); at.entry != nil {
-				t.remove(s, at)
-			}
+			t.dropEcho(s, t.key)
 			next, _ := t.record(s, cell{m.value, m.word}, t.key, nil, true)
 			m.value, m.word = next.value, next.word
 			s.count(&m, +1)
@@ -77,7 +85,8 @@ func (r *row) roomFor(used, members int) int {
 
 // store puts a member at index j of page i, or removes the one there for an unknown cell.
 func (r *row) store(i, j int, replaces bool, m *member) {
-	p, end, size := r.page(i), j, m.size()
+	at := r.spot(i)
+	p, end, size := pageOf(at.entry), j, m.size()
 	if replaces {
 		end++
 	}
@@ -95,14 +104,15 @@ func (r *row) store(i, j int, replaces bool, m *member) {
 		r.repack(i, j, end, *m)
 		return
 	}
-	if outgrown || r.t.isFrozen(r.s, r.spot(i).addr) {
+	if outgrown || r.t.isFrozen(r.s, at.addr) {
 		p = r.move(i, max(p.used(), r.roomFor(need, p.length()+1)))
+		at = r.spot(i)
 	}
 	if gap := p.splice(j, end, size); size > 0 {
 		m.put(gap)
 		p.note(m.word, p.length() > 1 && min(m.stamp(), p.word().stamp()) < r.s.frozen)
 	}
-	r.touch(i, m.word, buried)
+	r.touch(at, m.word, buried)
 	if p.length() == 0 {
 		r.tidy(i)
 	} else if p.room() > 2*need+minPage && r.fences == nil {

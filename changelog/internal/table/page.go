@@ -10,7 +10,7 @@ const (
 	minPage = 256
 	maxPage = 4 << 10
 	// The pages of a queue are smaller, since its members are too, and are set and deleted anywhere.
-	queuePage = 512
+	queuePage = 768
 
 	edgeSize = 4
 	// pageHeaderSize has the directory and the first edge.
@@ -136,11 +136,13 @@ func compare(a, b []byte) int {
 	return bytes.Compare(a, b)
 }
 
-// search returns the index of the first member at or above name. It tries the
-// ends first, where lists grow and queues are read.
-func (p page) search(name []byte) (i int, found bool) {
+// search returns the index of the first member at or above name. It tries the last first, where rows grow.
+func (p page) search(name []byte) (i int, found bool) { return p.searchFrom(p.length()-1, name) }
+
+// searchFrom is search, and quick if the guess is right.
+func (p page) searchFrom(guess int, name []byte) (i int, found bool) {
 	low, high := 0, p.length()
-	for try, probes := high-1, 0; low < high; probes++ {
+	for try := guess; low < high; try = (low + high) / 2 {
 		switch order := compare(p.name(try), name); {
 		case order == 0:
 			return try, true
@@ -148,11 +150,6 @@ func (p page) search(name []byte) (i int, found bool) {
 			low = try + 1
 		default:
 			high = try
-		}
-		if try = (low + high) / 2; probes == 0 {
-			try = low
-		} else if probes == 1 {
-			try = high - 1
 		}
 	}
 	return low, false

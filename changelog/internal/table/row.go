@@ -7,7 +7,6 @@ import (
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/sys/keysort"
-	"github.com/cairn-state/cairn/statebackend"
 )
 
 // fenceCost is the memory of a fence, with spare capacity and the collector's headroom.
@@ -93,10 +92,14 @@ func (r *row) bound(i int) []byte {
 	return e[r.first.keyEnd():e.keyEnd()]
 }
 
-// lastPage stands for that of any row.
-const lastPage = math.MaxInt
+const (
+	// frontPage is where a row that is emptied from the front begins, since its first page stays.
+	frontPage = 1
+	// lastPage stands for that of any row.
+	lastPage = math.MaxInt
+)
 
-// locate returns the page whose range has name. As in a page, it tries the ends first.
+// locate returns the page whose range has name. It tries the ends first.
 func (r *row) locate(name []byte) int { return r.locateNear(lastPage, name) }
 
 // locateNear is locate, and quick if the guess is right.
@@ -113,7 +116,7 @@ func (r *row) locateNear(guess int, name []byte) int {
 			low = try
 		}
 		if try = (low + high + 1) / 2; probes == 0 {
-			try = min(max(low+1, 2), high) // the first page of a queue is often empty
+			try = min(max(low, frontPage)+1, high)
 		}
 	}
 	return low
@@ -121,7 +124,7 @@ func (r *row) locateNear(guess int, name []byte) int {
 
 // pageSize returns the size at which a page splits.
 func (r *row) pageSize() int {
-	if bytekey.StateOf(r.first.key()).Shape() == statebackend.Queue {
+	if isQueue(r.first.key()) {
 		return min(r.t.pageSize, queuePage)
 	}
 	return r.t.pageSize
@@ -162,9 +165,8 @@ func (r *row) thaw(i int) page {
 }
 
 // touch raises the stamp of a page that is not frozen to that of w, and may pin it.
-func (r *row) touch(i int, w word, pin bool) {
-	at, s := r.spot(i), r.s
-	old := at.word().stamp()
+func (r *row) touch(at spot, w word, pin bool) {
+	s, old := r.s, at.word().stamp()
 	if at.has(pinned) && old < s.applied {
 		at.entry[tagsAt] &^= pinned
 	}
@@ -221,7 +223,7 @@ func (r *row) absorb(i int) bool {
 		r.thaw(i - 1)
 	}
 	if pin {
-		r.touch(i-1, gone.word(), true)
+		r.touch(r.spot(i-1), gone.word(), true)
 	}
 	r.t.kill(r.s, gone)
 	if i < len(r.fences)/2 {

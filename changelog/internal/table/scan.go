@@ -13,7 +13,7 @@ func (t *Table) Scan(key []byte, span statebackend.Span, visit statebackend.Visi
 	t.flushFor(key)
 	s := t.shardOf(key)
 	at := t.find(s, key)
-	if t.scanned = at.hash; at.entry == nil {
+	if at.entry == nil {
 		return gapAt(span, nil, nil), !s.filter.mayHold(at.hash)
 	}
 	var r row
@@ -44,7 +44,7 @@ func gapAt(span statebackend.Span, lower, upper []byte) statebackend.Span {
 func (r *row) start(span statebackend.Span) (i, step int) {
 	switch {
 	case !span.Reverse:
-		return r.locate(span.Lower), 1
+		return r.locateNear(frontPage, span.Lower), 1
 	case span.Upper == nil:
 		return r.pages() - 1, -1
 	}
@@ -69,7 +69,10 @@ func (r *row) overlaps(i int, span statebackend.Span) bool {
 // scanPage visits the present members within span, and reports whether the visitor wants more.
 // It does not search for the far end, since most scans stop before it.
 func (t *Table) scanPage(p page, span statebackend.Span, visit statebackend.Visitor) bool {
-	p.fetchMembers()
+	// The front of a queue is scanned again after each timer that is taken from it.
+	if p.edge(0) == 0 || !isQueue(p.key()) {
+		p.fetchMembers()
+	}
 	i, step := 0, 1
 	switch {
 	case span.Reverse && span.Upper != nil:
@@ -78,7 +81,7 @@ func (t *Table) scanPage(p page, span statebackend.Span, visit statebackend.Visi
 	case span.Reverse:
 		i, step = p.length()-1, -1
 	case len(span.Lower) > 0:
-		i, _ = p.search(span.Lower)
+		i, _ = p.searchFrom(0, span.Lower)
 	}
 	for count := p.length(); 0 <= i && i < count; i += step {
 		name, value, w := p.read(i)

@@ -7,15 +7,18 @@ import (
 )
 
 const (
-	seatSize      = prefetch.Line
-	pairSize      = 2 * seatSize
-	pairsPerChunk = maxChunk / pairSize
+	seatSize = prefetch.Line
+	// A bench is the seats that one hash may have.
+	seatsPerBench = 4
+	benchSize     = seatsPerBench * seatSize
+	// pointsPerChunk is how many points a chunk of seats is meant for.
+	pointsPerChunk = maxChunk / seatSize / 2
 )
 
 // seating is a shard's short cut to small points. Reaching an entry through the index
 // takes two fetches from memory, one after the other, and that is most of the
 // cost of a hit. So while memory is plentiful, a small point that is used moves
-// to one of two seats that its hash alone locates.
+// to a seat on the bench that its hash alone locates.
 //
 // Seats are ordinary entries, dead while free, and the index still refers to them.
 // Only Trim passes their chunks by, until it gives the seating up.
@@ -38,10 +41,11 @@ func (s *seating) count(size, sign int) {
 	}
 }
 
-// pairOf returns the first of a hash's two seats. There must be a seating.
-func (s *seating) pairOf(hash uint32) spot {
-	pair := uint64(hash) * uint64(len(s.chunks)*pairsPerChunk) >> 32
-	chunk, offset := &s.chunks[pair/pairsPerChunk], int(pair%pairsPerChunk*pairSize)
+// benchOf returns the first of a hash's seats. There must be a seating.
+func (s *seating) benchOf(hash uint32) spot {
+	const benchesPerChunk = maxChunk / benchSize
+	bench := uint64(hash) * uint64(len(s.chunks)*benchesPerChunk) >> 32
+	chunk, offset := &s.chunks[bench/benchesPerChunk], int(bench%benchesPerChunk*benchSize)
 	return spot{chunk.seats[offset:], addressOf(chunk.number, offset), hash}
 }
 
@@ -49,18 +53,17 @@ func (s *seating) pairOf(hash uint32) spot {
 func (t *Table) findPoint(s *shard, key []byte, hash uint32) spot {
 	var free spot
 	if len(s.seats.chunks) > 0 && len(key) <= seatSize-entryHeaderSize {
-		first := s.seats.pairOf(hash)
-		second := spot{first.entry[seatSize:], first.addr + seatSize/alignment, hash}
-		firstFree, secondFree := first.has(dead), second.has(dead) // both fetches start here
-		switch {
-		case !firstFree && bytes.Equal(first.key(), key):
-			return first
-		case !secondFree && bytes.Equal(second.key(), key):
-			return second
-		case firstFree:
-			free = first
-		case secondFree:
-			free = second
+		bench := s.seats.benchOf(hash)
+		bench.fetch(benchSize)
+		// Each hash has its own order, so that most points are in the first seat that they try.
+		for i := range uint32(seatsPerBench) {
+			offset := (hash ^ i) % seatsPerBench * seatSize
+			seat := spot{bench.entry[offset:], bench.addr + address(offset/alignment), hash}
+			if taken := !seat.has(dead); taken && bytes.Equal(seat.key(), key) {
+				return seat
+			} else if !taken && free.entry == nil {
+				free = seat
+			}
 		}
 	}
 	at := t.probe(s, key, hash, pointFetch)
@@ -84,14 +87,14 @@ func (t *Table) findPoint(s *shard, key []byte, hash uint32) spot {
 // It returns the bytes that it set up, and leaves that for later if there is no effort to spend.
 func (t *Table) reviewSeating(s *shard, limit, effort int) (made int) {
 	seats := &s.seats
-	if len(seats.chunks) > 0 && (t.Size() > limit || 8*seats.small < len(seats.chunks)*pairsPerChunk) {
+	if len(seats.chunks) > 0 && (t.Size() > limit || 8*seats.small < len(seats.chunks)*pointsPerChunk) {
 		t.unseat(s)
 	}
-	if seats.detours < max(pairsPerChunk, seats.small/2) || effort <= 0 {
+	if seats.detours < max(pointsPerChunk, seats.small/2) || effort <= 0 {
 		return 0
 	}
 	seats.detours = 0
-	chunks := seats.small / pairsPerChunk
+	chunks := seats.small / pointsPerChunk
 	if chunks <= len(seats.chunks)*3/2 || t.arena.maxChunk < maxChunk || 2*chunks*maxChunk > limit/len(t.shards) || t.Size() > limit*3/4 {
 		return 0
 	}

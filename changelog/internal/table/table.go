@@ -49,8 +49,6 @@ type Table struct {
 	queue writeQueue
 	// last is the point that the last Get found, which spares the write that follows its lookup.
 	last spot
-	// scanned is the hash of the row of the last Scan. That is in the processor's cache, so its writes need not queue.
-	scanned uint32
 	// members and key are working space.
 	members []member
 	key     []byte
@@ -124,6 +122,7 @@ func (t *Table) shardOf(key []byte) *shard {
 }
 
 func isPoint(key []byte) bool { return bytekey.StateOf(key).Shape() == statebackend.Point }
+func isQueue(key []byte) bool { return bytekey.StateOf(key).Shape() == statebackend.Queue }
 
 // Get looks up a key whose row takes rowSize bytes. Its value outlasts a Trim, until [Table.EndLoan].
 func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
@@ -132,7 +131,9 @@ func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
 	var c cell
 	if isPoint(key) {
 		s := t.shardOf(key)
-		at = t.findPoint(s, key, hashOf(key))
+		hash := hashOf(key)
+		t.workWhileFetching(key, hash)
+		at = t.findPoint(s, key, hash)
 		t.last, c = at, pointCell(s, at)
 	} else {
 		at, c = t.lookup(key, rowSize)

@@ -109,7 +109,7 @@ func TestATimerThatIsSetAgainIsLoggedOnceAndCanBeDeleted(t *testing.T) {
 
 // Seats need more keys than the model has.
 func TestSeatsComeAndGoWithMemory(t *testing.T) {
-	const keys, plenty, little = 4 * pairsPerChunk, 64 << 20, 256 << 10
+	const keys, plenty, little = 4 * pointsPerChunk, 64 << 20, 256 << 10
 	m := newModel(t, 0, plenty)
 	run := func(steps int) {
 		for step := range steps {
@@ -148,7 +148,7 @@ func TestTheLastReadSaysNothingOfItsSeatsNextKey(t *testing.T) {
 	keyOf := func(n int) []byte {
 		return statebackend.AppendKey(nil, groups.Start, points, binary.BigEndian.AppendUint32(nil, uint32(n)), nil)
 	}
-	const keys = 2 * pairsPerChunk
+	const keys = 2 * pointsPerChunk
 	for n := range keys {
 		m.Write(keyOf(n), rowSize(keyOf(n)), []byte{1}, false)
 	}
@@ -157,7 +157,10 @@ func TestTheLastReadSaysNothingOfItsSeatsNextKey(t *testing.T) {
 		m.Trim(m.limit, 1<<30)
 	}
 	leaving, next := keyOf(0), keyOf(keys)
-	for n := keys; s.seats.pairOf(hashOf(next)).addr != s.seats.pairOf(hashOf(leaving)).addr; n++ {
+	firstSeat := func(key []byte) address {
+		return s.seats.benchOf(hashOf(key)).addr + address(hashOf(key)%seatsPerBench*seatSize/alignment)
+	}
+	for n := keys; firstSeat(next) != firstSeat(leaving); n++ {
 		next = keyOf(n)
 	}
 	m.Write(next, rowSize(next), []byte{1}, false)

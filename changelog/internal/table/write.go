@@ -12,11 +12,13 @@ const (
 	queueLength = 4 * stride
 	// maxQueued is the size of the largest key and value that are worth a copy.
 	maxQueued = 512
+	// unplaced is the page of a write that has not been located. The last is the best guess.
+	unplaced = lastPage
 )
 
 // writeQueue holds writes that have not been made yet. A write that no read came before
-// would spend most of its time waiting for memory: for the index, then for the entry, then
-// for the place in its page. In the queue it asks for each in turn, while the owner goes on.
+// would spend most of its time waiting for memory: for the index, then for the entry.
+// In the queue it asks for each in turn, while the owner goes on.
 type writeQueue struct {
 	// writes is a ring, which has those from first up to end.
 	writes     [queueLength]queuedWrite
@@ -27,7 +29,9 @@ type writeQueue struct {
 
 type queuedWrite struct {
 	key, value []byte
-	rowSize    int
+	// data has the copies of those two, while the write waits.
+	data    []byte
+	rowSize int
 	// page is where in its row the write is likely to go.
 	page    int
 	deleted bool
@@ -49,15 +53,19 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 		return
 	}
 	hash := hashOf(key[:rowSize])
-	if len(key)+len(value) > maxQueued || hash == t.scanned {
+	if len(key)+len(value) > maxQueued {
 		t.flushFor(key)
-		t.write(&queuedWrite{key, value, rowSize, lastPage, deleted, hash, hash})
+		t.write(&queuedWrite{key: key, value: value, rowSize: rowSize, page: unplaced, deleted: deleted, hash: hash})
 		return
 	}
 	q := &t.queue
 	n, w := q.end, q.at(q.end)
-	data := append(append(w.key[:0], key...), value...)
-	w.key, w.value, w.rowSize, w.page, w.deleted, w.hash = data[:len(key)], data[len(key):], rowSize, lastPage, deleted, hash
+	w.key, w.value, w.rowSize, w.page, w.deleted, w.hash = key, value, rowSize, unplaced, deleted, hash
+	if isTimer(key) && t.writeAtEnd(w) {
+		return
+	}
+	w.data = append(append(w.data[:0], key...), value...)
+	w.key, w.value = w.data[:len(key)], w.data[len(key):]
 	*q.countOf(key)++
 	q.end++
 	t.fetchSlot(w)
@@ -65,11 +73,29 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 		t.fetchEntry(q.at(n - stride))
 	}
 	if n-q.first >= 2*stride {
-		t.fetchPlace(q.at(n - 2*stride))
-	}
-	if n-q.first >= 3*stride {
 		t.writeFirst()
 	}
+}
+
+// workWhileFetching makes the write that the next would push out of the queue, while the memory for a read is on its way.
+func (t *Table) workWhileFetching(key []byte, hash uint32) {
+	if q := &t.queue; q.end-q.first >= 2*stride {
+		t.fetchSlot(&queuedWrite{key: key, page: unplaced, hash: hash})
+		t.writeFirst()
+	}
+}
+
+// holds reports whether a write to a key is waiting.
+func (q *writeQueue) holds(key []byte) bool {
+	count := q.countOf(key)
+	for n, left := q.end-1, *count; left > 0; n-- {
+		if other := q.at(n).key; q.countOf(other) == count {
+			if left--; bytes.Equal(other, key) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // flushFor makes the writes that may matter to a key.

@@ -104,7 +104,10 @@ func AppendTimer(dst []byte, at int64, key, namespace []byte) []byte {
 	return statebackend.AppendField(statebackend.AppendField(dst, key), namespace)
 }
 
-// TimerTime returns the time in a member that ParseTimer accepts.
+// TimeSize is the size of the time with which the member of a timer begins.
+const TimeSize = numberSize
+
+// TimerTime returns the time in a member at least TimeSize long.
 func TimerTime(member []byte) int64 { return int64(binary.BigEndian.Uint64(member) ^ signBit) }
 
 // ParseTimer reads the member of a timer. The results alias it.
