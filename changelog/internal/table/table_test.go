@@ -107,6 +107,28 @@ func TestATimerThatIsSetAgainIsLoggedOnceAndCanBeDeleted(t *testing.T) {
 	}
 }
 
+func TestAWriteToATimerOvertakesNoneToTheSameTimer(t *testing.T) {
+	m := newModel(t, 0, 1<<20)
+	row := statebackend.AppendHeader(nil, groups.Start, queues)
+	echoed, kept, deleted := append(slices.Clip(row), 1), append(slices.Clip(row), 2), append(slices.Clip(row), 3)
+	for range 2 {
+		m.Write(echoed, len(row), nil, false)
+		m.Flush()
+	}
+	m.Write(deleted, len(row), nil, false)
+	m.Write(kept, len(row), nil, false)
+	if !m.queue.holds(deleted) {
+		t.Fatal("the first write is not waiting")
+	}
+	m.Write(deleted, len(row), nil, true)
+	if _, found, _ := m.Get(deleted, len(row)); found {
+		t.Error("the deleted timer is there")
+	}
+	if _, found, _ := m.Get(kept, len(row)); !found {
+		t.Error("the other timer is not there")
+	}
+}
+
 // Seats need more keys than the model has.
 func TestSeatsComeAndGoWithMemory(t *testing.T) {
 	const keys, plenty, little = 4 * pointsPerChunk, 64 << 20, 256 << 10
