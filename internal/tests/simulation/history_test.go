@@ -41,6 +41,8 @@ type lineage struct {
 	savepoint string
 	// origin is where the readers must begin. It is nil for an empty start.
 	origin places
+	// askers counts the running processes that ask for it.
+	askers int
 
 	// These are set by the first restore. A first of 0 stands for no checkpoint.
 	name  ref.Lineage
@@ -243,6 +245,13 @@ func (h *history) wanted() *lineage {
 	return h.lineages[len(h.lineages)-1]
 }
 
+// countAsker is told of each process that starts or ends.
+func (h *history) countAsker(l *lineage, sign int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	l.askers += sign
+}
+
 // rewind makes new processes start from a savepoint, a recent checkpoint or
 // nothing, unless the last start is still to be carried out.
 func (h *history) rewind(d *dice) {
@@ -278,7 +287,8 @@ func (h *history) begin(l *lineage) {
 	h.log("rewind", l.source(), l.savepoint, l.origin)
 }
 
-// withdraw takes back a rewind if err says that retention has dropped its checkpoint.
+// withdraw takes back a rewind if err says that retention has dropped its checkpoint. It stands while another
+// process asks for it, which may yet succeed: a commit in doubt can hide a checkpoint, and then be undone.
 func (h *history) withdraw(l *lineage, err error) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -286,6 +296,6 @@ func (h *history) withdraw(l *lineage, err error) bool {
 		return false
 	}
 	h.note("rewind to an expired checkpoint refused")
-	h.lineages = slices.DeleteFunc(h.lineages, func(other *lineage) bool { return other == l })
+	h.lineages = slices.DeleteFunc(h.lineages, func(other *lineage) bool { return other == l && l.askers == 0 })
 	return true
 }

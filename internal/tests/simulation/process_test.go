@@ -107,7 +107,7 @@ func (p *process) main() {
 	case errors.Is(err, cairn.ErrTooManyFailures):
 		p.note("failure limit reached")
 	}
-	if err != nil && !p.withdraw(p.asked, err) {
+	if p.countAsker(p.asked, -1); err != nil && !p.withdraw(p.asked, err) {
 		p.judge(err)
 	}
 }

@@ -117,6 +117,7 @@ func (w *world) launchAfter(standBy time.Duration) {
 		dice: newDice(w.seed, 2*number), faults: newDice(w.seed, 2*number+1),
 		parallelism: map[string]int{readOperator: 1 + w.director.below(2), applyOperator: 1 + w.director.below(4), copyOperator: 1 + w.director.below(2)},
 	}
+	w.countAsker(p.asked, +1)
 	if number > 1 {
 		before := w.processes[number-2].parallelism
 		if w.director.percent(40) {
