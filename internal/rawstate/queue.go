@@ -174,7 +174,8 @@ func (q *Queue) takeFront(member, _ []byte) bool {
 		q.front, q.malformed = append(q.front, member...), !ok
 		return ok
 	}
-	if q.malformed = len(member) < layout.TimeSize; !q.malformed {
+	// The rest of the runner-up is checked when it comes to the front.
+	if q.malformed = len(member) < layout.MinTimerSize; !q.malformed {
 		q.runnerUp = contender{layout.TimerTime(member), bytekey.GroupOf(q.front) - q.store.groups.Start}
 	}
 	return false

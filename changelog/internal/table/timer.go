@@ -13,8 +13,9 @@ func (s *shard) mayEcho(key []byte) bool { return s.echoes > 0 && isTimer(key) }
 
 func (w *queuedWrite) setsTimer() bool { return !w.deleted && len(w.value) == 0 }
 
-// writeAtEnd makes a write to a timer at once, if it goes to either end of its row. Most do, and the ends of
-// so few rows stay in the processor's cache. Otherwise the write must queue, and its page has been asked for if known.
+// writeAtEnd tries to make a write to a timer at once. Most go to either end of their row, and the ends
+// of so few rows stay in the processor's cache. Any other must queue, as must one that an echo may spare
+// the search, or that would overtake another to the same timer.
 func (t *Table) writeAtEnd(w *queuedWrite) (written bool) {
 	s := t.shardOf(w.key)
 	if s.echoes > 0 && w.setsTimer() {

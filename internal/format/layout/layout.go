@@ -104,10 +104,10 @@ func AppendTimer(dst []byte, at int64, key, namespace []byte) []byte {
 	return statebackend.AppendField(statebackend.AppendField(dst, key), namespace)
 }
 
-// TimeSize is the size of the time with which the member of a timer begins.
-const TimeSize = numberSize
+// MinTimerSize is the size of the shortest member of a timer: a time and two empty fields.
+const MinTimerSize = numberSize + 2
 
-// TimerTime returns the time in a member at least TimeSize long.
+// TimerTime returns the time in a member at least MinTimerSize long.
 func TimerTime(member []byte) int64 { return int64(binary.BigEndian.Uint64(member) ^ signBit) }
 
 // ParseTimer reads the member of a timer. The results alias it.
