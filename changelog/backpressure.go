@@ -26,7 +26,7 @@ func (b *Backend) afterWrites(ctx context.Context) error {
 	} else if zone := b.limits.share / 16; excess > -zone && b.busy() {
 		// Many short waits let the owner take its cuts, where one long wait would not.
 		b.pause(time.Duration(float64(longestPause) * float64(zone+excess) / float64(zone)))
-	} else if b.outrunsCapture() {
+	} else if b.outrunsShortening() {
 		b.pause(longestPause)
 	}
 	return nil

@@ -79,11 +79,11 @@ func (c *Capture) take(err error) {
 	}
 }
 
-// outrunsCapture reports whether the log has grown too long while a snapshot is being prepared.
-func (b *Backend) outrunsCapture() bool {
+// outrunsShortening reports whether the log has grown too long while a snapshot is being prepared, or a fold made.
+func (b *Backend) outrunsShortening() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return slices.ContainsFunc(b.mu.feed.pending, func(c *Capture) bool { return b.mu.log.bytes > c.maxLog })
+	return b.mu.log.outrunsFold() || slices.ContainsFunc(b.mu.feed.pending, func(c *Capture) bool { return b.mu.log.bytes > c.maxLog })
 }
 
 // End returns the position up to which the snapshot holds the log.

@@ -13,6 +13,7 @@ import (
 // Fold keeps the log short while no new base may be stored. It replaces the stored segments that no cut
 // has named with ones that hold each key once, and releases them. It does so only when they take at least
 // minSize and twice the state, so that half of them must be dead, and it gives up at a cut.
+// Writes slow down once they have added a quarter as much, or each fold could be longer than the last.
 // It reports whether it folded. One goroutine at a time may call it.
 func (b *Backend) Fold(ctx context.Context, minSize int64) (folded bool, err error) {
 	if b.config.Storage == nil {
@@ -30,6 +31,7 @@ func (b *Backend) Fold(ctx context.Context, minSize int64) (folded bool, err err
 
 	stored, err := b.storeFolded(ctx, old)
 	b.mu.Lock()
+	b.mu.log.maxDuringFold = 0
 	if folded = err == nil && b.mu.log.named <= first; folded {
 		b.mu.log.fold(first, len(old), stored)
 	}
@@ -81,8 +83,12 @@ func (h *history) beginFold(minSize int64, stop func()) (first ref.Position, log
 		return first, nil
 	}
 	h.stopFold, h.foldAt = stop, 2*size // unless it succeeds
+	h.maxDuringFold = h.bytes + size/4
 	return first, log
 }
+
+// outrunsFold reports whether the log has grown too long while it is being folded.
+func (h *history) outrunsFold() bool { return h.maxDuringFold > 0 && h.bytes > h.maxDuringFold }
 
 // fold puts objects in place of count segments that nothing names, and renumbers those after them.
 func (h *history) fold(first ref.Position, count int, objects []ref.Object) {

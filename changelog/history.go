@@ -46,6 +46,8 @@ type history struct {
 	named    ref.Position
 	foldAt   int64
 	stopFold func()
+	// maxDuringFold is the size from which writes wait for the fold that is running, or 0 if none is.
+	maxDuringFold int64
 }
 
 func newHistory(parts []ref.Part) history {

@@ -132,6 +132,28 @@ func TestStoredBytesLevelOffBetweenRareCheckpoints(t *testing.T) {
 	})
 }
 
+func TestWritesDoNotOutrunASlowFold(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		const keys, size, live = 500, 200, 500 * 200
+		s.options.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 256 << 10})
+		s.options.Materialize.LogBytes = 2 * live
+		store, random := s.open(), rand.NewChaCha8([32]byte{})
+		s.SetHook(func(_ context.Context, call faultstore.Call) error {
+			if call.Op == faultstore.Read {
+				time.Sleep(time.Millisecond)
+			}
+			return call.Do()
+		})
+		for round := range 30 {
+			store.fill(random, keys, size)
+			synctest.Wait()
+			if bytes := s.storedBytes(); bytes > 10*live {
+				t.Fatalf("after %d rounds %d bytes are stored, for %d live", round, bytes, live)
+			}
+		}
+	})
+}
+
 func TestRunsThatAreShorterThanAnUploadStillGetBases(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		s.options.Materialize.Every, s.options.Materialize.LogBytes = 1000*time.Hour, 10<<10
