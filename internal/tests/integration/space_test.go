@@ -109,12 +109,17 @@ func TestTheScheduleOfBasesSurvivesARestart(t *testing.T) {
 	})
 }
 
+// openToFold opens a small store that is due a base whenever its log has twice the live bytes.
+func (s *site) openToFold(live int64) *kv {
+	s.options.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 256 << 10})
+	s.options.Materialize.LogBytes = 2 * live
+	return s.open()
+}
+
 func TestStoredBytesLevelOffBetweenRareCheckpoints(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		const keys, size, live = 500, 200, 500 * 200
-		s.options.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 256 << 10})
-		s.options.Materialize.LogBytes = 2 * live
-		store, random := s.open(), rand.NewChaCha8([32]byte{})
+		store, random := s.openToFold(live), rand.NewChaCha8([32]byte{})
 		for round := range 30 {
 			store.fill(random, keys, size)
 			ok(t, store.values.Set("round", fmt.Sprint(round)))
@@ -135,9 +140,7 @@ func TestStoredBytesLevelOffBetweenRareCheckpoints(t *testing.T) {
 func TestWritesDoNotOutrunASlowFold(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		const keys, size, live = 500, 200, 500 * 200
-		s.options.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 256 << 10})
-		s.options.Materialize.LogBytes = 2 * live
-		store, random := s.open(), rand.NewChaCha8([32]byte{})
+		store, random := s.openToFold(live), rand.NewChaCha8([32]byte{})
 		s.SetHook(func(_ context.Context, call faultstore.Call) error {
 			if call.Op == faultstore.Read {
 				time.Sleep(time.Millisecond)
