@@ -2,6 +2,7 @@ package changelog
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,7 +13,7 @@ import (
 
 // Fold keeps the log short while no new base may be stored. It replaces the stored segments that no cut
 // has named with ones that hold each key once, and releases them. It does so only when they take at least
-// minSize and twice the state, so that half of them must be dead, and it gives up at a cut.
+// minSize and twice the last fold's result, or at first twice the state, and it gives up at a cut.
 // Writes slow down once they have added a quarter as much, or each fold could be longer than the last.
 // It reports whether it folded. One goroutine at a time may call it.
 func (b *Backend) Fold(ctx context.Context, minSize int64) (folded bool, err error) {
@@ -21,9 +22,10 @@ func (b *Backend) Fold(ctx context.Context, minSize int64) (folded bool, err err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	minSize = max(minSize, 2*b.config.Delegate.Stats().DiskBytes)
+	delegate := b.config.Delegate.Stats()
+	stateSize := *cmp.Or(delegate.TidyBytes, &delegate.DiskBytes)
 	b.mu.Lock()
-	first, old := b.mu.log.beginFold(minSize, cancel)
+	first, old := b.mu.log.beginFold(minSize, stateSize, cancel)
 	b.mu.Unlock()
 	if len(old) == 0 {
 		return false, nil
@@ -70,7 +72,8 @@ func (h *history) name() ref.Position {
 }
 
 // beginFold returns the stored segments that follow the named ones, if they are worth a fold.
-func (h *history) beginFold(minSize int64, stop func()) (first ref.Position, log []ref.Object) {
+// The delegate's size counts overwritten values too, so it serves only until a fold has measured what is live.
+func (h *history) beginFold(minSize, stateSize int64, stop func()) (first ref.Position, log []ref.Object) {
 	var size int64
 	first = max(h.named, h.origin)
 	for _, u := range h.uploads[min(int(first-h.origin), len(h.uploads)):] {
@@ -79,7 +82,7 @@ func (h *history) beginFold(minSize int64, stop func()) (first ref.Position, log
 		}
 		log, size = append(log, u.object), size+u.size
 	}
-	if size < max(minSize, h.foldAt) || len(log) < 2 {
+	if size < max(minSize, cmp.Or(h.foldAt, 2*stateSize)) || len(log) < 2 {
 		return first, nil
 	}
 	h.stopFold, h.foldAt = stop, 2*size // unless it succeeds

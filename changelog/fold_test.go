@@ -7,8 +7,10 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/cairn-state/cairn/changelog"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/ref"
+	"github.com/cairn-state/cairn/statebackend"
 )
 
 const foldKeys, foldValueSize = 40, 100
@@ -62,6 +64,41 @@ func TestFoldsLeaveNoTraceOfKeysThatCameAndWent(t *testing.T) {
 		}
 		f.expectRound(early, 1)
 		f.expectRound(f.checkpoint(), rounds-1)
+	})
+}
+
+// swelling is a delegate that reports a given size.
+type swelling struct {
+	statebackend.Delegate
+	size *int64
+}
+
+func (d swelling) Stats() statebackend.DelegateStats {
+	return statebackend.DelegateStats{DiskBytes: *d.size}
+}
+
+func TestTheDelegatesSizeHoldsBackOnlyTheFirstFold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const live, large = foldKeys * foldValueSize, 1 << 20
+		size := new(int64(large))
+		f := setup{budget: 128 << 10, adjust: func(c *changelog.Config) { c.Delegate = swelling{c.Delegate, size} }}.open(t)
+		for round := range 10 {
+			f.slide(round)
+		}
+		if f.fold() {
+			t.Fatal("a log that is smaller than the state was folded")
+		}
+		if *size = live; !f.fold() {
+			t.Fatal("a log of several times the state was not folded")
+		}
+		*size = large
+		for round := 10; round < 50; round++ {
+			f.slide(round)
+			f.fold()
+		}
+		if bytes := f.Stats().LogBytes; bytes > 8*live {
+			t.Errorf("the log has %d bytes, for %d live", bytes, live)
+		}
 	})
 }
 
