@@ -1,21 +1,35 @@
 package changelog
 
-import "time"
+import (
+	"runtime"
+	"time"
+)
 
 // longestLead is about how long the largest segment takes to store.
 const longestLead = 200 * time.Millisecond
 
-// cadence guesses when the next cut will come, from the last two.
+// cadence follows the cuts, and guesses from the last two when the next will come.
 type cadence struct {
 	last     time.Time
 	interval time.Duration
+	// owesTurn is set from a cut until the owner has made way for it.
+	owesTurn bool
 }
 
 func (c *cadence) cut(now time.Time) {
 	if !c.last.IsZero() {
 		c.interval = now.Sub(c.last)
 	}
-	c.last = now
+	c.last, c.owesTurn = now, true
+}
+
+// makeWay yields once after each cut. The goroutines that a cut starts queue behind
+// the owner, and while the other cores are busy they would wait out its time slice.
+func (c *cadence) makeWay() {
+	if c.owesTurn {
+		c.owesTurn = false
+		runtime.Gosched()
+	}
 }
 
 // isNear reports whether a cut is likely so soon that it would wait for a large segment.

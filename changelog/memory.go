@@ -62,6 +62,7 @@ func (b *Backend) review(effort int) (excess int, unfinished bool) {
 
 // upkeep is the owner's review, in proportion to the credit spent, which it renews.
 func (b *Backend) upkeep() (excess int) {
+	b.cadence.makeWay()
 	b.table.EndLoan()
 	b.limits.bulk = max(0, b.limits.bulk-b.limits.round)
 	excess, _ = b.review(effortPerByte * (b.limits.round - b.credit))
