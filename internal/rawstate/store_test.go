@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cairn-state/cairn/internal/format/catalog"
+	"github.com/cairn-state/cairn/internal/format/layout"
 	"github.com/cairn-state/cairn/internal/format/taskstate"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
@@ -71,6 +72,35 @@ func TestAnotherTasksKeyIsRefused(t *testing.T) {
 	}
 	if _, ok := table.FinishKey(append(make([]byte, KeyRoom), key...)); ok {
 		t.Error("FinishKey took it")
+	}
+}
+
+// oneRow is a backend whose every row has the same members.
+type oneRow struct {
+	statebackend.Keyed
+	members [][]byte
+}
+
+func (oneRow) Put(_, _ []byte) error { return nil }
+
+func (r oneRow) ScanRow(_ []byte, _ statebackend.Span, visit statebackend.Visitor) error {
+	for i := 0; i < len(r.members) && visit(r.members[i], nil); {
+		i++
+	}
+	return nil
+}
+
+func TestAMalformedTimerAtOrBehindTheFrontIsAnError(t *testing.T) {
+	sound := layout.AppendTimer(nil, 1, []byte("k"), nil)
+	for _, members := range [][][]byte{{sound[:3]}, {sound[:len(sound)-1]}, {sound, {0xFF}}} {
+		s := must(New(Config{KeyGroups: 1, Groups: ref.Range{End: 1}, Keyed: oneRow{members: members}}))
+		queue := must(s.Queue(catalog.State{Name: "timers", Kind: catalog.EventTimers}))
+		if err := queue.Set(1, []byte("k"), nil); err != nil {
+			t.Fatal(err)
+		}
+		if _, _, err := queue.Next(); !errors.Is(err, ErrMalformed) {
+			t.Errorf("%x gave %v", members, err)
+		}
 	}
 }
 
