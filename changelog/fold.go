@@ -1,10 +1,8 @@
 package changelog
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/replay"
@@ -13,7 +11,7 @@ import (
 
 // Fold keeps the log short while no new base may be stored. It replaces the stored segments that no cut
 // has named with ones that hold each key once, and releases them. It does so only when they take at least
-// minSize and twice the last fold's result, or at first twice the state, and it gives up at a cut.
+// minSize and twice the last fold's result, or at first twice the state. At a cut it gives up, with context.Canceled.
 // Writes slow down once they have added a quarter as much, or each fold could be longer than the last.
 // It reports whether it folded. One goroutine at a time may call it.
 func (b *Backend) Fold(ctx context.Context, minSize int64) (folded bool, err error) {
@@ -42,25 +40,16 @@ func (b *Backend) Fold(ctx context.Context, minSize int64) (folded bool, err err
 		b.config.Objects.Release(old...)
 		return true, nil
 	}
-	if b.config.Objects.Release(stored...); errors.Is(ctx.Err(), context.Canceled) {
-		return false, nil
-	}
-	return false, err
+	b.config.Objects.Release(stored...)
+	return false, cmp.Or(ctx.Err(), err)
 }
 
-// storeFolded returns what it has stored even after an error.
-func (b *Backend) storeFolded(ctx context.Context, log []ref.Object) (stored []ref.Object, err error) {
+func (b *Backend) storeFolded(ctx context.Context, log []ref.Object) ([]ref.Object, error) {
 	memory := int64(b.fullShare() / 4)
 	b.withTable(func() { b.downloaded = memory })
 	defer b.withTable(func() { b.downloaded = 0 })
-	err = replay.Fold(ctx, b.config.Storage, log, b.config.Groups, b.pools.Sequential, memory, func(ctx context.Context, segment []byte) error {
-		object, err := b.config.Objects.Put(ctx, bytes.NewReader(segment), int64(len(segment)))
-		if err == nil {
-			stored = append(stored, object)
-		}
-		return err
-	})
-	return stored, err
+	folder := replay.Folder{Storage: b.config.Storage, Objects: b.config.Objects, Pool: b.pools.Sequential, Memory: memory}
+	return folder.Fold(ctx, log, b.config.Groups)
 }
 
 // name fixes the log so far, for a cut or a capture, and calls off a fold.
@@ -97,7 +86,7 @@ func (h *history) outrunsFold() bool { return h.maxDuringFold > 0 && h.bytes > h
 func (h *history) fold(first ref.Position, count int, objects []ref.Object) {
 	at := int(first - h.origin)
 	folded := make([]*upload, len(objects))
-	h.foldAt = 0
+	h.foldAt = 1 // an empty result is a measure too
 	for i, object := range objects {
 		folded[i] = &upload{size: object.Size, object: object, stored: true}
 		h.bytes, h.foldAt = h.bytes+object.Size, h.foldAt+2*object.Size

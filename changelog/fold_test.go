@@ -104,7 +104,7 @@ func TestTheDelegatesSizeHoldsBackOnlyTheFirstFold(t *testing.T) {
 
 func TestAFoldThatIsOvertakenOrFailsChangesNothing(t *testing.T) {
 	errRefused := errors.New("refused")
-	for name, want := range map[string]error{"cut": nil, "failed": errRefused} {
+	for name, want := range map[string]error{"cut": context.Canceled, "failed": errRefused} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				const rounds = 10
@@ -117,7 +117,7 @@ func TestAFoldThatIsOvertakenOrFailsChangesNothing(t *testing.T) {
 					if call.Op != faultstore.Create {
 						return call.Do()
 					}
-					if f.bucket.faults.SetHook(nil); want != nil {
+					if f.bucket.faults.SetHook(nil); name == "failed" {
 						return want
 					}
 					err := call.Do()

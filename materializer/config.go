@@ -93,7 +93,7 @@ type Config struct {
 	// These, if not nil, run on the materializer's goroutine and must return soon.
 	OnResult  func(Result)
 	OnOverdue func(*OverdueError)
-	// OnFold follows each [changelog.Backend.Fold]. No cut may come soon to report what that released.
+	// OnFold follows each [changelog.Backend.Fold] that had work, however it ended. No cut may come soon to report what that released.
 	OnFold func()
 }
 

@@ -2,6 +2,7 @@ package materializer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -98,19 +99,18 @@ func (m *Materializer) foldIfOwed(ctx context.Context) (folded bool) {
 		return false
 	}
 	folded, err := m.config.Backend.Fold(ctx, m.config.Policy.LogBytes)
-	if err != nil {
+	if err != nil && !errors.Is(err, context.Canceled) {
 		m.config.Logger.Warn("the log was not folded, and goes on growing", "error", err)
 	}
-	if !folded {
-		return false
+	if folded {
+		m.mu.Lock()
+		m.stats.Folds++
+		m.mu.Unlock()
 	}
-	m.mu.Lock()
-	m.stats.Folds++
-	m.mu.Unlock()
-	if m.config.OnFold != nil {
+	if (folded || err != nil) && m.config.OnFold != nil {
 		m.config.OnFold()
 	}
-	return true
+	return folded
 }
 
 // trimTables drops the local copies of older bases once the latest is confirmed.

@@ -5,8 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"slices"
 	"testing"
 
+	"go.uber.org/atomic"
 	"go.uber.org/goleak"
 
 	"github.com/cairn-state/cairn/changelog"
@@ -21,49 +26,154 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+var values = statebackend.StateIDOf("values", statebackend.Point)
+
+// bucket keeps objects until they are released.
+type bucket struct {
+	storage.Storage
+	t    *testing.T
+	pool *offheap.Pool
+	// puts counts the objects and written their bytes. The put of number failAt fails.
+	puts, written atomic.Int64
+	failAt        int64
+}
+
+var errRefused = errors.New("refused")
+
+func newBucket(t *testing.T) *bucket {
+	return &bucket{Storage: storage.NewMemory(), t: t, pool: offheap.Of(statebackend.NewBudget(4 << 20)).Sequential}
+}
+
+func (b *bucket) must(err error) {
+	if err != nil {
+		b.t.Helper()
+		b.t.Fatal(err)
+	}
+}
+
+func (b *bucket) Put(ctx context.Context, data io.ReaderAt, size int64) (ref.Object, error) {
+	number := b.puts.Inc()
+	if b.written.Add(size); number == b.failAt {
+		return ref.Object{}, errRefused
+	}
+	return objects.Put(ctx, b.Storage, fmt.Sprint(number), data, size)
+}
+
+func (b *bucket) Release(released ...ref.Object) {
+	for _, object := range released {
+		b.must(b.Delete(b.t.Context(), object.Name))
+	}
+}
+
+func (b *bucket) count() int {
+	entries, err := b.List(b.t.Context(), "")
+	b.must(err)
+	return len(entries)
+}
+
+// write appends the segments of some changes to a log.
+func (b *bucket) write(log []ref.Object, changes []statebackend.Change) []ref.Object {
+	b.must(changelog.WriteSegments(slices.Values(changes), func(data []byte) error {
+		object, err := b.Put(b.t.Context(), bytes.NewReader(data), int64(len(data)))
+		log = append(log, object)
+		return err
+	}))
+	return log
+}
+
+func (b *bucket) fold(log []ref.Object, groups ref.Range, memory int64) ([]ref.Object, error) {
+	return replay.Folder{Storage: b, Objects: b, Pool: b.pool, Memory: memory}.Fold(b.t.Context(), log, groups)
+}
+
+// expect checks that a log has just one record for each key, with its value, which is empty for a delete.
+func (b *bucket) expect(log []ref.Object, groups ref.Range, want map[string]string) {
+	b.t.Helper()
+	got, records := map[string]string{}, 0
+	for _, object := range log {
+		part := ref.Part{Groups: groups, Log: []ref.Segment{{Object: object}}}
+		b.must(replay.NewLog([]ref.Part{part}, b.pool, 4<<20).Download(b.t.Context(), b, func(_ context.Context, batch replay.Batch) error {
+			return new(segment.Merger).Merge(batch.Segments, segment.AnyOrder, func(change statebackend.Change) bool {
+				got[string(change.Key)], records = string(change.Value), records+1
+				return true
+			})
+		}))
+	}
+	if records != len(want) || !maps.Equal(got, want) {
+		b.t.Errorf("%d keys have %d records; their last values are right: %v", len(want), records, maps.Equal(got, want))
+	}
+}
+
 func TestAFoldOfManyKeyGroupsKeepsOnlyTheLastOfEachKey(t *testing.T) {
 	const segments, memory = 40, 4 << 20 // their indexes take 10 MiB
-	ctx, store, groups := t.Context(), storage.NewMemory(), ref.Range{Start: 3, End: 8195}
-	pool, id := offheap.Of(statebackend.NewBudget(memory)).Sequential, statebackend.StateIDOf("values", statebackend.Point)
-	stored := 0
-	into := func(part *ref.Part) func(context.Context, []byte) error {
-		return func(ctx context.Context, data []byte) error {
-			stored++
-			object, err := objects.Put(ctx, store, fmt.Sprint(stored), bytes.NewReader(data), int64(len(data)))
-			part.Log = append(part.Log, ref.Segment{Object: object})
-			return err
-		}
-	}
-	written, folded := ref.Part{Groups: groups}, ref.Part{Groups: groups}
+	b, groups, want := newBucket(t), ref.Range{Start: 3, End: 8195}, map[string]string{}
 	var log []ref.Object
 	for round := range byte(segments) {
-		err := changelog.WriteSegments(func(yield func(statebackend.Change) bool) {
-			for group := groups.Start; group < groups.End; group++ {
-				if !yield(statebackend.Change{Key: statebackend.AppendKey(nil, group, id, []byte("k"), nil), Value: []byte{round}}) {
-					return
-				}
-			}
-		}, func(data []byte) error { return into(&written)(ctx, data) })
-		if err != nil {
-			t.Fatal(err)
+		var changes []statebackend.Change
+		for group := groups.Start; group < groups.End; group++ {
+			change := statebackend.Change{Key: statebackend.AppendKey(nil, group, values, []byte("k"), nil), Value: []byte{round}}
+			changes, want[string(change.Key)] = append(changes, change), string(change.Value)
 		}
-		log = append(log, written.Log[round].Object)
+		log = b.write(log, changes)
 	}
-	foldErr := replay.Fold(ctx, store, log, groups, pool, memory, into(&folded))
+	folded, err := b.fold(log, groups, memory)
+	b.must(err)
+	b.expect(folded, groups, want)
+}
 
-	last, blocks := 0, 0
-	err := replay.NewLog([]ref.Part{folded}, pool, memory).Download(ctx, store, func(_ context.Context, batch replay.Batch) error {
-		for _, s := range batch.Segments {
-			blocks += len(s)
-		}
-		return new(segment.Merger).Merge(batch.Segments, segment.AnyOrder, func(change statebackend.Change) bool {
-			if change.Value[0] == segments-1 {
-				last++
+// churn writes segments that each put or delete about a quarter of the keys of each group.
+func (b *bucket) churn(groups ref.Range, segments, keys, valueSize int) (log []ref.Object, want map[string]string) {
+	random, want := rand.New(rand.NewPCG(1, 2)), map[string]string{}
+	for round := range segments {
+		var changes []statebackend.Change
+		for n := range groups.Len() * keys {
+			if random.IntN(4) > 0 {
+				continue
 			}
-			return true
+			change := statebackend.Change{Key: statebackend.AppendKey(nil, groups.Start+n/keys, values, fmt.Appendf(nil, "%06d", n), nil)}
+			if change.Delete = random.IntN(8) == 0; !change.Delete {
+				change.Value = fmt.Appendf(nil, "%0*d", valueSize, round)
+			}
+			changes, want[string(change.Key)] = append(changes, change), string(change.Value)
+		}
+		log = b.write(log, changes)
+	}
+	return log, want
+}
+
+func TestAFoldOfKeyGroupsLargerThanItsMemoryKeepsOnlyTheLastOfEachKey(t *testing.T) {
+	const memory = 16 << 10
+	for name, c := range map[string]struct{ keys, valueSize int }{
+		"a few hot keys": {10, 100}, "keys that fill a batch": {35, 100}, "many keys": {2000, 100}, "large values": {5, memory},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b, groups := newBucket(t), ref.Range{Start: 1, End: 3}
+			log, want := b.churn(groups, 40, c.keys, c.valueSize)
+			logSize := b.written.Load()
+			folded, err := b.fold(log, groups, memory)
+			b.must(err)
+			b.expect(folded, groups, want)
+			if left := b.count() - len(log) - len(folded); left != 0 {
+				t.Errorf("%d other objects are left", left)
+			}
+			if written := b.written.Load() - logSize; written > 5*logSize {
+				t.Errorf("it wrote %d bytes, for a log of %d", written, logSize)
+			}
 		})
-	})
-	if err = errors.Join(foldErr, err); err != nil || last != groups.Len() || blocks != groups.Len() {
-		t.Errorf("%d key groups have %d blocks, and %d their last value: %v", groups.Len(), blocks, last, err)
+	}
+}
+
+func TestAFoldThatFailsAtAnyPutLeavesNothing(t *testing.T) {
+	b, groups := newBucket(t), ref.Range{End: 1}
+	log, want := b.churn(groups, 10, 60, 100)
+	for put := int64(1); ; put++ {
+		b.failAt = b.puts.Load() + put
+		folded, err := b.fold(log, groups, 16<<10)
+		if err == nil {
+			b.expect(folded, groups, want)
+			return
+		}
+		if !errors.Is(err, errRefused) || b.count() != len(log) {
+			t.Fatalf("put %d gave %v, and left %d objects", put, err, b.count()-len(log))
+		}
 	}
 }

@@ -4,42 +4,39 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/cairn-state/cairn/internal/format/bytekey"
 )
 
-// Fold returns one segment that stands for several, given oldest first as their blocks,
-// at their place in a log. It returns nil if they cancel out.
-func (m *Merger) Fold(segments [][]Block) ([]byte, error) {
-	var blocks []Block
-	total := 0
+// Fold returns segments that stand for several, given oldest first as their blocks, at their place in a log.
+// There is one for each of so many ways, or nil where all cancels out. With one seed, a key always goes the same way.
+func (m *Merger) Fold(segments [][]Block, ways int, seed uint64) ([][]byte, error) {
+	blocks := make([][]Block, ways)
 	for segments = slices.Clone(segments); m.takeGroup(segments); {
 		if err := m.collect(); err != nil {
 			return nil, err
 		}
-		if m.rank(AnyOrder); m.outcome.Len() > 0 {
-			block := m.encodeOutcome()
-			blocks, total = append(blocks, block), total+len(block.Data)
+		m.rank(AnyOrder)
+		for way, data := range m.encodeOutcome(ways, seed) {
+			if len(data) > 0 {
+				blocks[way] = append(blocks[way], Block{Group: m.blocks[0].Group, Data: data})
+			}
 		}
 	}
-	if len(blocks) == 0 {
-		return nil, nil
+	folded := make([][]byte, ways)
+	for way := range folded {
+		if folded[way] = join(blocks[way]); len(folded[way]) > MaxSize {
+			return nil, fmt.Errorf("a folded segment of %d bytes is over the limit of %d", len(folded[way]), MaxSize)
+		}
 	}
-	start := indexSize(len(blocks))
-	if start+total > MaxSize {
-		return nil, fmt.Errorf("a folded segment of %d bytes is over the limit of %d", start+total, MaxSize)
-	}
-	segment := make([]byte, start, start+total)
-	putIndex(segment, blocks)
-	for _, block := range blocks {
-		segment = append(segment, block.Data...)
-	}
-	return segment, nil
+	return folded, nil
 }
 
-func (m *Merger) encodeOutcome() Block {
+// encodeOutcome returns the data of a block for each way.
+func (m *Merger) encodeOutcome(ways int, seed uint64) [][]byte {
 	const maxFieldsSize = 1 + 4 + 5 + 5
-	var data []byte
-	var previous fields
+	blocks, previous := make([][]byte, ways), make([]fields, ways)
 	for i := range m.outcome.Len() {
 		it := &m.items[m.outcome.At(i)]
 		change, op := m.change(it), Put
@@ -48,8 +45,22 @@ func (m *Merger) encodeOutcome() Block {
 		} else if it.created {
 			op = Create // so that a later delete still cancels it
 		}
-		data = slices.Grow(data, maxFieldsSize+len(change.Key)-bytekey.HeaderSize+len(change.Value))
-		data = data[:len(data)+previous.put(data[len(data):cap(data)], op, change.Key, change.Value)]
+		way := xxh3.HashSeed(change.Key, seed) % uint64(ways)
+		data := slices.Grow(blocks[way], maxFieldsSize+len(change.Key)-bytekey.HeaderSize+len(change.Value))
+		blocks[way] = data[:len(data)+previous[way].put(data[len(data):cap(data)], op, change.Key, change.Value)]
 	}
-	return Block{Group: m.blocks[0].Group, Data: data}
+	return blocks
+}
+
+// join returns the segment with the blocks, or nil if there are none.
+func join(blocks []Block) []byte {
+	if len(blocks) == 0 {
+		return nil
+	}
+	parts := [][]byte{make([]byte, indexSize(len(blocks)))}
+	putIndex(parts[0], blocks)
+	for _, block := range blocks {
+		parts = append(parts, block.Data)
+	}
+	return slices.Concat(parts...)
 }

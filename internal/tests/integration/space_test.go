@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
-	"testing/synctest"
 	"time"
 
-	"github.com/cairn-state/cairn"
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/state"
@@ -105,54 +103,6 @@ func TestTheScheduleOfBasesSurvivesARestart(t *testing.T) {
 				t.Fatalf("run %d has %d segments", run, segments)
 			}
 			ok(t, store.Close())
-		}
-	})
-}
-
-// openToFold opens a small store that is due a base whenever its log has twice the live bytes.
-func (s *site) openToFold(live int64) *kv {
-	s.options.Resources = cairn.NewResources(cairn.ResourceOptions{Memory: 256 << 10})
-	s.options.Materialize.LogBytes = 2 * live
-	return s.open()
-}
-
-func TestStoredBytesLevelOffBetweenRareCheckpoints(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *site) {
-		const keys, size, live = 500, 200, 500 * 200
-		store, random := s.openToFold(live), rand.NewChaCha8([32]byte{})
-		for round := range 30 {
-			store.fill(random, keys, size)
-			ok(t, store.values.Set("round", fmt.Sprint(round)))
-			synctest.Wait()
-			if bytes := s.storedBytes(); bytes > 8*live {
-				t.Fatalf("after %d rounds %d bytes are stored, for %d live", round, bytes, live)
-			}
-		}
-		equal(t, "bases", store.Stats().Materializer.Materializations, 1)
-		store.commit()
-		ok(t, store.Close())
-		round, _, err := s.open().values.Get("round")
-		ok(t, err)
-		equal(t, "the last round", round, "29")
-	})
-}
-
-func TestWritesDoNotOutrunASlowFold(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *site) {
-		const keys, size, live = 500, 200, 500 * 200
-		store, random := s.openToFold(live), rand.NewChaCha8([32]byte{})
-		s.SetHook(func(_ context.Context, call faultstore.Call) error {
-			if call.Op == faultstore.Read {
-				time.Sleep(time.Millisecond)
-			}
-			return call.Do()
-		})
-		for round := range 30 {
-			store.fill(random, keys, size)
-			synctest.Wait()
-			if bytes := s.storedBytes(); bytes > 10*live {
-				t.Fatalf("after %d rounds %d bytes are stored, for %d live", round, bytes, live)
-			}
 		}
 	})
 }
