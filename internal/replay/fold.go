@@ -75,11 +75,15 @@ type share struct {
 	log    []ref.Object
 }
 
-// fold folds each batch of a log. A key group that took several batches is then folded again, at the next depth.
+// fold folds each batch of a log. A key group that takes several is divided by the hash
+// of its keys into shares that may fit one, and each is folded again at the next depth.
 func (f *Folder) fold(ctx context.Context, log []ref.Object, groups ref.Range, depth int) error {
-	l, ways := f.plan(log, groups, depth)
 	var shares []share
-	err := l.Download(ctx, f.Storage, func(ctx context.Context, batch Batch) error {
+	err := f.plan(log, groups, depth).Download(ctx, f.Storage, func(ctx context.Context, batch Batch) error {
+		ways := 1
+		if batch.total > f.batchSize() {
+			ways = int(min(1+batch.total*5/4/f.batchSize(), maxWays)) // with room for an uneven division
+		}
 		if len(shares) == 0 || shares[len(shares)-1].groups != batch.Groups[0] {
 			shares = append(shares, slices.Repeat([]share{{groups: batch.Groups[0]}}, ways)...)
 		}
@@ -95,23 +99,20 @@ func (f *Folder) fold(ctx context.Context, log []ref.Object, groups ref.Range, d
 	return err
 }
 
-// plan returns the download of a log, and how many ways to divide its keys, so that each share may fit a batch.
-func (f *Folder) plan(log []ref.Object, groups ref.Range, depth int) (l *Log, ways int) {
+func (f *Folder) batchSize() int64 { return max(1, min(f.Memory/batchesPerFold, segment.MaxSize/4)) }
+
+func (f *Folder) plan(log []ref.Object, groups ref.Range, depth int) *Log {
 	part := ref.Part{Groups: groups}
 	var largest int64
 	for _, object := range log {
 		part.Log, largest = append(part.Log, ref.Segment{Object: object}), max(largest, object.Size)
 	}
-	l = NewLog([]ref.Part{part}, f.Pool, f.Memory)
-	l.lapWeight, l.batchSize = math.MaxInt64, max(1, min(f.Memory/batchesPerFold, segment.MaxSize/4))
-	if ways = 1; depth > 0 && l.Size > l.batchSize {
-		ways = int(min(1+l.Size/l.batchSize, maxWays))
-	}
-	if depth > 1 {
+	l := NewLog([]ref.Part{part}, f.Pool, f.Memory)
+	if l.lapWeight, l.batchSize = math.MaxInt64, f.batchSize(); depth > 0 {
 		// Dividing does not shrink a large value. With two segments to a batch, each depth has half as many.
 		l.batchSize = max(l.batchSize, 2*largest)
 	}
-	return l, ways
+	return l
 }
 
 func (f *Folder) foldBatch(ctx context.Context, batch Batch, shares []share, depth int) error {

@@ -155,7 +155,7 @@ func TestAFoldOfKeyGroupsLargerThanItsMemoryKeepsOnlyTheLastOfEachKey(t *testing
 			if left := b.count() - len(log) - len(folded); left != 0 {
 				t.Errorf("%d other objects are left", left)
 			}
-			if written := b.written.Load() - logSize; written > 5*logSize {
+			if written := b.written.Load() - logSize; written > 3*logSize {
 				t.Errorf("it wrote %d bytes, for a log of %d", written, logSize)
 			}
 		})

@@ -40,6 +40,8 @@ type Batch struct {
 	Groups   []ref.Range
 
 	data []byte
+	// total is the size of all the batches of the lap that have these key groups.
+	total int64
 }
 
 // NewLog plans the download of the parts' logs within so many bytes of a pool.
@@ -121,6 +123,7 @@ func (l *Log) fetch(ctx context.Context, store storage.Storage, pieces []piece, 
 	rest := batch.data
 	for i, p := range pieces {
 		data := rest[:p.size]
+		batch.total = p.total
 		if batch.Groups, rest = append(batch.Groups, p.groups), rest[p.size:]; len(p.extents) > 0 {
 			segments := batch.Segments
 			group.Go(func() (err error) {

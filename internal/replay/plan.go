@@ -11,6 +11,14 @@ type piece struct {
 	groups  ref.Range
 	extents segment.Index
 	size    int64
+	// total is the size of these key groups in all the sources.
+	total int64
+}
+
+// stretch is some key groups, and the size of their blocks.
+type stretch struct {
+	ref.Range
+	size int64
 }
 
 // plan divides open sources into batches of at most limit bytes, or of one piece.
@@ -23,7 +31,7 @@ func plan(sources []source, limit int64) (batches [][]piece) {
 		var used int64
 		for i := range sources {
 			s := &sources[i]
-			p := piece{source: s, groups: stretch.Intersect(s.groups), extents: s.index.Within(stretch)}
+			p := piece{source: s, groups: stretch.Intersect(s.groups), extents: s.index.Within(stretch.Range), total: stretch.size}
 			if _, p.size = p.extents.Span(); p.groups.Len() == 0 {
 				continue
 			}
@@ -38,7 +46,7 @@ func plan(sources []source, limit int64) (batches [][]piece) {
 }
 
 // stretches cuts the sources' key groups into ranges whose blocks take at most limit, or are of one group.
-func stretches(sources []source, limit int64) []ref.Range {
+func stretches(sources []source, limit int64) []stretch {
 	groups := sources[0].groups
 	for _, s := range sources {
 		groups = ref.Range{Start: min(groups.Start, s.groups.Start), End: max(groups.End, s.groups.End)}
@@ -49,14 +57,13 @@ func stretches(sources []source, limit int64) []ref.Range {
 			sizes[extent.Group-groups.Start] += extent.Size
 		}
 	}
-	all := []ref.Range{groups}
-	var used int64
+	all := []stretch{{Range: groups}}
 	for i, size := range sizes {
-		if group := groups.Start + i; used > 0 && size > 0 && used+size > limit {
-			all[len(all)-1].End = group
-			all, used = append(all, ref.Range{Start: group, End: groups.End}), 0
+		if last := &all[len(all)-1]; last.size > 0 && size > 0 && last.size+size > limit {
+			last.End = groups.Start + i
+			all = append(all, stretch{Range: ref.Range{Start: last.End, End: groups.End}})
 		}
-		used += size
+		all[len(all)-1].size += size
 	}
 	return all
 }
