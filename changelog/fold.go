@@ -3,6 +3,7 @@ package changelog
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/cairn-state/cairn/internal/replay"
@@ -10,8 +11,8 @@ import (
 )
 
 // Fold keeps the log short while no new base may be stored. It replaces the stored segments that no cut
-// has named with ones that hold each key once, and releases them. It does so only when they take at least
-// minSize and twice the last fold's result, or at first twice the state. At a cut it gives up, with context.Canceled.
+// has named with ones that hold each key once, and releases them. They must take at least minSize, and twice
+// the last fold's result or, in the first fold after a cut, twice the state. A cut ends it with context.Canceled.
 // Writes slow down once they have added a quarter as much, or each fold could be longer than the last.
 // It reports whether it folded. One goroutine at a time may call it.
 func (b *Backend) Fold(ctx context.Context, minSize int64) (folded bool, err error) {
@@ -41,7 +42,7 @@ func (b *Backend) Fold(ctx context.Context, minSize int64) (folded bool, err err
 		return true, nil
 	}
 	b.config.Objects.Release(stored...)
-	return false, cmp.Or(ctx.Err(), err)
+	return false, errors.Join(err, ctx.Err())
 }
 
 func (b *Backend) storeFolded(ctx context.Context, log []ref.Object) ([]ref.Object, error) {
@@ -61,7 +62,7 @@ func (h *history) name() ref.Position {
 }
 
 // beginFold returns the stored segments that follow the named ones, if they are worth a fold.
-// The delegate's size counts overwritten values too, so it serves only until a fold has measured what is live.
+// The delegate's size counts overwritten values too, so it serves only until a fold has measured what has changed since the cut.
 func (h *history) beginFold(minSize, stateSize int64, stop func()) (first ref.Position, log []ref.Object) {
 	var size int64
 	first = max(h.named, h.origin)

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"go.uber.org/atomic"
+
 	"github.com/cairn-state/cairn/changelog"
 	"github.com/cairn-state/cairn/internal/testkit/faultstore"
 	"github.com/cairn-state/cairn/ref"
@@ -113,11 +115,12 @@ func TestAFoldThatIsOvertakenOrFailsChangesNothing(t *testing.T) {
 					f.slide(round)
 				}
 				var parts []ref.Part
+				var hit atomic.Bool
 				f.bucket.faults.SetHook(func(_ context.Context, call faultstore.Call) error {
-					if call.Op != faultstore.Create {
+					if call.Op != faultstore.Create || hit.Swap(true) {
 						return call.Do()
 					}
-					if f.bucket.faults.SetHook(nil); name == "failed" {
+					if name == "failed" {
 						return want
 					}
 					err := call.Do()
