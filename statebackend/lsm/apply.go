@@ -171,6 +171,7 @@ func (w *tableWriter) add(change statebackend.Change) error {
 	if err := w.table.Set(change.Key, change.Value); err != nil || !huge {
 		return err
 	}
+	defer collectCopies(len(change.Value))
 	return w.finishTable()
 }
 
