@@ -34,7 +34,7 @@ type Policy struct {
 	Every time.Duration
 	// LogBytes makes a run due early, once the log is this large. It bounds the
 	// work of a restore: while a base is prepared, writes slow down once the log
-	// is twice as large, and larger than the last base. The default is 256 MiB.
+	// is half as large again, and over half of the last base. The default is 256 MiB.
 	LogBytes int64
 	// Timeout limits one run. The tables that it did upload count towards the
 	// next. The default is 30 minutes.

@@ -192,11 +192,11 @@ func (m *Materializer) fail(id ref.MaterializationID, cause error) error {
 	return err
 }
 
-// maxLog is the size from which a log is too long for the policy, and is also most of what is stored.
+// maxLog is the size from which a log is too long for the policy, and is also a third of what is stored.
 func (m *Materializer) maxLog() int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return max(2*min(m.config.Policy.LogBytes, math.MaxInt64/2), m.stats.BaseBytes)
+	return max(3*min(m.config.Policy.LogBytes, math.MaxInt64/3), m.stats.BaseBytes) / 2
 }
 
 // store captures the delegate and uploads what is new in it.

@@ -40,6 +40,20 @@ func TestASmallStateIsNotStoredSeveralTimesOver(t *testing.T) {
 	s.Check()
 }
 
+func TestTheSampleFindsDeadValuesBeyondTheFirstGroups(t *testing.T) {
+	s := dt.Open(t, provider{}, config{})
+	s.Write(dt.Puts(all, 0, 100, 4000, 0)...)
+	view, err := s.View() // keeps the first values, whatever is compacted
+	must(t, err)
+	defer view.Close()
+	for _, want := range []bool{false, true} {
+		if dead, err := inner(s).sampleIsDead(t.Context()); dead != want || err != nil {
+			t.Errorf("the sample is dead: %v, %v; want %v", dead, err, want)
+		}
+		s.Write(dt.Puts(high, 0, 100, 4000, 1)...)
+	}
+}
+
 func TestAStateThatOnlyGrowsIsNotRewrittenForSpace(t *testing.T) {
 	s := dt.Open(t, provider{}, config{})
 	d := inner(s)

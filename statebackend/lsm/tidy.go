@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// Compacting pays if 1/deadShare of a sample of sampleBytes is dead.
+	// Compacting pays if 1/deadShare of a sample is dead. That has partBytes from each of sampleParts.
 	deadShare   = 4
-	sampleBytes = 2 << 20
+	sampleParts = 8
+	partBytes   = 1 << 20
 
 	// A table is tiny below 1/tinyShare of the usual size. They are merged once
 	// they outnumber the others by spareTiny, so each pays for at most one rewritten table.
@@ -85,6 +86,7 @@ func (d *delegate) completeCensus(ctx context.Context) (census, error) {
 
 // sampleIsDead reads key groups, and compares what it gets with what it steps over.
 // Unlike Pebble's statistics, that tells overwritten values from those of new keys.
+// Groups are written and compacted a range at a time, so it reads from every part.
 func (d *delegate) sampleIsDead(ctx context.Context) (dead bool, err error) {
 	it, err := d.db.NewIter(nil)
 	if err != nil {
@@ -92,13 +94,17 @@ func (d *delegate) sampleIsDead(ctx context.Context) (dead bool, err error) {
 	}
 	var live uint64
 	passed := func() uint64 { return it.Stats().InternalStats.KeyBytes + it.Stats().InternalStats.ValueBytes }
-	for group := d.groups.Start; group < d.groups.End && passed() < sampleBytes && ctx.Err() == nil && err == nil; group++ {
-		span := spanOf(ref.Range{Start: group, End: group + 1})
-		it.SetBounds(span.Start, span.End)
-		err = visitAll(it, false, func(key, value []byte) bool {
-			live += uint64(len(key) + len(value))
-			return live < sampleBytes
-		})
+	edge := func(part int) int { return d.groups.Start + d.groups.Len()*part/sampleParts }
+	for part := range sampleParts {
+		mostLive, mostPassed := live+partBytes, passed()+partBytes
+		for group := edge(part); group < edge(part+1) && passed() < mostPassed && ctx.Err() == nil && err == nil; group++ {
+			span := spanOf(ref.Range{Start: group, End: group + 1})
+			it.SetBounds(span.Start, span.End)
+			err = visitAll(it, false, func(key, value []byte) bool {
+				live += uint64(len(key) + len(value))
+				return live < mostLive
+			})
+		}
 	}
 	dead = passed() > live && (passed()-live)*deadShare >= passed()
 	if closeErr := it.Close(); err == nil {
