@@ -3,6 +3,7 @@ package state
 import (
 	"fmt"
 	"slices"
+	"weak"
 
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/format/catalog"
@@ -29,6 +30,8 @@ type valueCodec[V any] struct {
 	versioned versioned[V]
 	version   uint8
 	buffer    []byte
+	// large is a buffer too large to keep. It serves until the collector takes it, so large values make no garbage.
+	large weak.Pointer[[]byte]
 }
 
 // declareValues returns the codec of a state's values, and enters it in the description.
@@ -57,14 +60,22 @@ func declareValues[V any](description *catalog.State, c codec.Codec[V]) (valueCo
 // encode lends its result until the next call.
 func (c *valueCodec[V]) encode(stamp layout.Header, value V) ([]byte, error) {
 	stamp.Version = c.version
-	stored := layout.AppendHeader(c.buffer[:0], stamp)
+	buffer := c.buffer
+	if buffer == nil {
+		if large := c.large.Value(); large != nil {
+			buffer = *large
+		}
+	}
+	stored := layout.AppendHeader(buffer[:0], stamp)
 	headerSize := len(stored)
 	stored, err := c.current.Append(stored, value)
 	if err != nil {
 		return nil, fmt.Errorf("encoding a value: %w", err)
 	}
-	if cap(stored) != cap(c.buffer) {
-		c.buffer = rawstate.Reuse(stored)
+	if cap(stored) != cap(buffer) {
+		if c.buffer = rawstate.Reuse(stored); c.buffer == nil {
+			c.large = weak.Make(new(stored))
+		}
 	}
 	if size := len(stored) - headerSize; size > statebackend.MaxUserValueSize {
 		return nil, rawstate.TooLarge("value", size, statebackend.MaxUserValueSize)
@@ -80,9 +91,7 @@ func (c *valueCodec[V]) encodeAll(stamp layout.Header, values []V) ([][]byte, er
 		if err != nil {
 			return nil, err
 		}
-		if all[i] = stored; c.buffer != nil { // which never keeps a large value
-			all[i] = slices.Clone(stored)
-		}
+		all[i] = slices.Clone(stored)
 	}
 	return all, nil
 }

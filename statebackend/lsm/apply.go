@@ -1,13 +1,7 @@
 package lsm
 
 import (
-	"bytes"
-	"context"
-
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
-	"github.com/cockroachdb/pebble/v2/sstable"
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/internal/delegatecheck"
@@ -28,6 +22,11 @@ func (d *delegate) Apply(batch statebackend.Batch) error {
 		return err
 	}
 
+	large, err := d.newSplitter()
+	if err != nil {
+		return err
+	}
+	defer large.tables.discard()
 	w := batchWriter{tables: tableWriter{d: d}, small: d.db.NewBatch(), limit: int(d.options.MemTableSize / 4)}
 	defer w.discard()
 	check := delegatecheck.Batch{Groups: d.groups}
@@ -35,11 +34,14 @@ func (d *delegate) Apply(batch statebackend.Batch) error {
 		if err := check.Next(change); err != nil {
 			return err
 		}
-		if err := d.life.check(w.add(change)); err != nil {
+		if change, err = large.split(change); err == nil {
+			err = w.add(change)
+		}
+		if err := d.life.check(err); err != nil {
 			return err
 		}
 	}
-	err := d.life.check(w.commit())
+	err = d.life.check(large.commitAround(w.commit))
 	d.readers.invalidate()
 	d.written.Store(!batch.Restoring)
 	d.changed.Raise()
@@ -138,84 +140,4 @@ func (w *batchWriter) discard() {
 		_ = w.small.Close()
 	}
 	w.tables.discard()
-}
-
-// tableWriter turns changes in ascending order into tables, and ingests them together.
-type tableWriter struct {
-	d           *delegate
-	paths       []string
-	table       *sstable.Writer // the last of paths, while it is open
-	keys, bytes int64           // in table
-	end         []byte          // of the table's stripe, or nil
-}
-
-func (w *tableWriter) add(change statebackend.Change) error {
-	// A huge value gets a table to itself, which overlaps no other and so is not rewritten.
-	huge := int64(len(change.Value)) >= w.d.options.TargetFileSizes[0]/2
-	if huge || w.full() || w.end != nil && bytes.Compare(change.Key, w.end) >= 0 {
-		if err := w.finishTable(); err != nil {
-			return err
-		}
-	}
-	if w.table == nil {
-		if err := w.startTable(); err != nil {
-			return err
-		}
-		w.end = w.d.stripes.end(change.Key)
-	}
-	w.keys++
-	w.bytes += int64(len(change.Key) + len(change.Value))
-	if change.Delete {
-		return w.table.Delete(change.Key)
-	}
-	if err := w.table.Set(change.Key, change.Value); err != nil || !huge {
-		return err
-	}
-	defer collectCopies(len(change.Value))
-	return w.finishTable()
-}
-
-// full lets a table grow larger than a compaction's, since a reader pays for
-// each step from one table of a level to another; but not its filter.
-func (w *tableWriter) full() bool {
-	target := w.d.options.TargetFileSizes[0]
-	return w.bytes >= 4*target || w.keys*filterBitsPerKey/8 >= target/16
-}
-
-func (w *tableWriter) startTable() error {
-	path := w.d.newPath("ingest-%d" + tableSuffix)
-	file, err := w.d.fs.Create(path, vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	w.paths = append(w.paths, path)
-	w.table = sstable.NewWriter(objstorageprovider.NewFileWritable(file), w.d.options.MakeWriterOptions(0, w.d.db.TableFormat()))
-	return nil
-}
-
-func (w *tableWriter) finishTable() error {
-	table := w.table
-	w.table, w.keys, w.bytes = nil, 0, 0
-	if table == nil {
-		return nil
-	}
-	return table.Close()
-}
-
-func (w *tableWriter) ingest() error {
-	if err := w.d.life.check(w.finishTable()); err != nil || len(w.paths) == 0 {
-		return err
-	}
-	if err := w.d.db.Ingest(context.Background(), w.paths); err != nil {
-		return err
-	}
-	w.paths = nil
-	return nil
-}
-
-func (w *tableWriter) discard() {
-	_ = w.finishTable()
-	for _, path := range w.paths {
-		_ = w.d.fs.Remove(path)
-	}
 }

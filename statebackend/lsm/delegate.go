@@ -21,6 +21,8 @@ type delegate struct {
 	dir    string
 	groups ref.Range
 	logger *slog.Logger
+	// largestWhole is the size above which a value is stored in pieces.
+	largestWhole int
 
 	life      *lifetime
 	fs        *shieldFS
@@ -54,20 +56,22 @@ type delegate struct {
 	// Only the goroutine that calls Apply and Snapshot uses these.
 	unflushed bool
 	names     int
+	labels    labels
 }
 
 func newDelegate(p provider, config statebackend.Config) *delegate {
 	pool, members := joinPool(config.Budget)
 	life := newLifetime(config.Logger)
 	d := &delegate{
-		dir:       config.Dir,
-		groups:    config.Groups,
-		logger:    config.Logger,
-		life:      life,
-		pool:      pool,
-		stripes:   stripes{groups: config.Groups, keysEach: cmp.Or(p.keysPerStripe, keysPerStripe)},
-		changed:   mailbox.NewSignal(),
-		compacted: mailbox.NewSignal(),
+		dir:          config.Dir,
+		groups:       config.Groups,
+		logger:       config.Logger,
+		largestWhole: cmp.Or(p.largestWhole, largestWhole),
+		life:         life,
+		pool:         pool,
+		stripes:      stripes{groups: config.Groups, keysEach: cmp.Or(p.keysPerStripe, keysPerStripe)},
+		changed:      mailbox.NewSignal(),
+		compacted:    mailbox.NewSignal(),
 	}
 	d.directory.d, d.directory.indexes = d, map[string]heldIndex{}
 	d.fs = &shieldFS{FS: p.FS, life: life, directory: &d.directory}

@@ -132,8 +132,8 @@ func TestTheDirectoryPrefersTheNewerOfTwoTablesThatTouch(t *testing.T) {
 	checkWithoutPebble(t, s, 1001)
 }
 
-func TestTheDirectoryReadsALargeValue(t *testing.T) {
-	s := openLarge(t)
+func TestTheDirectoryReadsALargeValueThatAnOlderBaseHasWhole(t *testing.T) {
+	s := openLargeWith(t, provider{largestWhole: statebackend.MaxValueSize})
 	s.Write(dt.Puts(ref.Range{End: 2}, 0, 1, 2*maxKeptValue, 0)...)
 	checkWithoutPebble(t, s, 2)
 }

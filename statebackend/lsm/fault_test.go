@@ -127,7 +127,7 @@ func TestAnyFailedCallGivesAnErrorOrTheRightState(t *testing.T) {
 		// What was published must be whole, so read it without the faults.
 		published := inner(source)
 		want.CheckScan(t, false, func(visit statebackend.Visitor) error {
-			return published.scanCopy(t.Context(), filepath.Dir(files[0].Path), all, visit)
+			return published.scanCopy(t.Context(), filepath.Dir(files[0].Path), all, visitJoined, visit)
 		})
 		reader, seen := d.NewReader(), 0
 		defer reader.Close()

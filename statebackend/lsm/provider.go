@@ -21,12 +21,19 @@ type provider struct {
 
 	// keysPerStripe, unless 0, lets a test divide a small database.
 	keysPerStripe int64
+	largestWhole  int
 }
 
 // OnFS lets tests inject faults, with no Pebble type in Cairn's API. fs must wrap
 // [vfs.Default]: restored files and snapshots are passed around as real paths.
 func (p provider) OnFS(fs vfs.FS) statebackend.Provider {
 	p.FS = fs
+	return p
+}
+
+// Splitting lets tests have values above a small size stored in pieces.
+func (p provider) Splitting(largestWhole int) statebackend.Provider {
+	p.largestWhole = largestWhole
 	return p
 }
 

@@ -46,20 +46,25 @@ func (d *delegate) newReader(source pebble.Reader) *reader {
 func (r *reader) Get(key []byte) (value []byte, found bool, err error) {
 	err = r.lock()
 	defer r.unlock()
-	if err != nil || len(key) < bytekey.HeaderSize {
+	if err != nil || len(key) < bytekey.HeaderSize || isPiece(key) {
 		return nil, false, err
 	}
 	value, result := r.getFromDirectory(key)
-	if found = result == present; result == undecided {
+	// A stub's pieces must be read as of the same instant, which only Pebble can do.
+	if found = result == present; result == undecided || isStub(value) {
 		value, found, err = r.getFromPebble(key)
-	}
-	if err := r.d.life.check(err); err != nil || !found {
-		return nil, false, err
 	}
 	if cap(r.value) > maxKeptValue {
 		r.value = nil
 	}
-	r.value = append(r.value[:0], value...)
+	if isStub(value) {
+		r.value, err = join(r.points, value, r.value)
+	} else {
+		r.value = append(r.value[:0], value...)
+	}
+	if err := r.d.life.check(err); err != nil || !found {
+		return nil, false, err
+	}
 	return r.value, true, nil
 }
 
@@ -124,17 +129,24 @@ func (r *reader) Scan(span statebackend.Span, visit statebackend.Visitor) error 
 	}
 	r.spans.SetBounds(span.Lower, span.Upper)
 	r.spans.ResetStats()
-	err = visitAll(r.spans, span.Reverse, visit)
+	err = visitJoined(r.spans, span.Reverse, visit)
 	r.d.scanSteps.Add(r.spans.Stats().InternalStats.PointCount)
 	return r.d.life.check(err)
 }
 
-// visitAll visits what lies within the iterator's bounds.
-func visitAll(it *pebble.Iterator, reverse bool, visit statebackend.Visitor) error {
-	first, next := (*pebble.Iterator).First, (*pebble.Iterator).Next
+func directionOf(reverse bool) (first, next func(*pebble.Iterator) bool) {
 	if reverse {
-		first, next = (*pebble.Iterator).Last, (*pebble.Iterator).Prev
+		return (*pebble.Iterator).Last, (*pebble.Iterator).Prev
 	}
+	return (*pebble.Iterator).First, (*pebble.Iterator).Next
+}
+
+// traversal visits what lies within an iterator's bounds.
+type traversal func(it *pebble.Iterator, reverse bool, visit statebackend.Visitor) error
+
+// visitStored is the traversal of the entries as Pebble has them.
+func visitStored(it *pebble.Iterator, reverse bool, visit statebackend.Visitor) error {
+	first, next := directionOf(reverse)
 	for ok := first(it); ok; ok = next(it) {
 		value, err := it.ValueAndErr()
 		if err != nil || !visit(it.Key(), value) {

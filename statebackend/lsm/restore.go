@@ -84,7 +84,7 @@ func (d *delegate) merge(ctx context.Context, base statebackend.BaseSource) erro
 	}
 	tables := tableWriter{d: d}
 	defer tables.discard()
-	err := d.scanCopy(ctx, dir, base.Groups, func(key, value []byte) bool {
+	err := d.scanCopy(ctx, dir, base.Groups, visitStored, func(key, value []byte) bool {
 		return d.life.check(tables.add(statebackend.Change{Key: key, Value: value})) == nil
 	})
 	if err != nil {

@@ -64,7 +64,7 @@ func (s *snapshot) Scan(ctx context.Context, visit statebackend.Visitor) error {
 		if _, err := s.list(); err != nil {
 			return s.d.life.fail(err)
 		}
-		return s.d.scanCopy(ctx, s.dir, s.d.groups, visit)
+		return s.d.scanCopy(ctx, s.dir, s.d.groups, visitJoined, visit)
 	})
 }
 
@@ -179,7 +179,7 @@ func (s *snapshot) Close() error {
 }
 
 // scanCopy visits some key groups of a database other than the live one.
-func (d *delegate) scanCopy(ctx context.Context, dir string, groups ref.Range, visit statebackend.Visitor) error {
+func (d *delegate) scanCopy(ctx context.Context, dir string, groups ref.Range, traverse traversal, visit statebackend.Visitor) error {
 	db, err := pebble.Open(dir, d.dormantOptions(true))
 	if err != nil {
 		return d.life.fail(blame(dir, err))
@@ -192,7 +192,7 @@ func (d *delegate) scanCopy(ctx context.Context, dir string, groups ref.Range, v
 	}
 	defer it.Close()
 	var cancelled error
-	err = visitAll(it, false, func(key, value []byte) bool {
+	err = traverse(it, false, func(key, value []byte) bool {
 		cancelled = ctx.Err()
 		return cancelled == nil && d.life.err() == nil && visit(key, value)
 	})

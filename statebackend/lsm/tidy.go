@@ -100,7 +100,7 @@ func (d *delegate) sampleIsDead(ctx context.Context) (dead bool, err error) {
 		for group := edge(part); group < edge(part+1) && passed() < mostPassed && ctx.Err() == nil && err == nil; group++ {
 			span := spanOf(ref.Range{Start: group, End: group + 1})
 			it.SetBounds(span.Start, span.End)
-			err = visitAll(it, false, func(key, value []byte) bool {
+			err = visitStored(it, false, func(key, value []byte) bool {
 				live += uint64(len(key) + len(value))
 				return live < mostLive
 			})
@@ -157,7 +157,7 @@ func (d *delegate) rewrite(ctx context.Context, span pebble.KeyRange) error {
 	}
 	tables := tableWriter{d: d}
 	defer tables.discard()
-	err = d.life.check(visitAll(it, false, func(key, value []byte) bool {
+	err = d.life.check(visitStored(it, false, func(key, value []byte) bool {
 		return ctx.Err() == nil && d.life.check(tables.add(statebackend.Change{Key: key, Value: value})) == nil
 	}))
 	if err := cmp.Or(d.life.check(it.Close()), err, ctx.Err()); err != nil {

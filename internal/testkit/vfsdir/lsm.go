@@ -13,3 +13,10 @@ func LSM(fs vfs.FS) statebackend.Provider {
 		OnFS(vfs.FS) statebackend.Provider
 	}).OnFS(fs)
 }
+
+// Splitting returns an lsm delegate that stores values in pieces from a small size on, which is at least 8.
+func Splitting(provider statebackend.Provider, largestWhole int) statebackend.Provider {
+	return provider.(interface {
+		Splitting(int) statebackend.Provider
+	}).Splitting(largestWhole)
+}

@@ -116,6 +116,9 @@ func (p *process) openJob() (err error) {
 	options := p.world.options
 	if options.WorkDir != "" {
 		options.Delegate = vfsdir.LSM(errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(p.localDiskCall)))
+		if p.seed%32 == 0 {
+			options.Delegate = vfsdir.Splitting(options.Delegate, 8)
+		}
 	}
 	options.Resources = cairn.NewResources(p.resources)
 	options.Listener.CheckpointEnded = p.cutEnded

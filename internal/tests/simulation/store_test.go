@@ -10,6 +10,7 @@ import (
 	"github.com/cairn-state/cairn/codec"
 	"github.com/cairn-state/cairn/internal/heads"
 	"github.com/cairn-state/cairn/internal/store/objects"
+	"github.com/cairn-state/cairn/internal/testkit/vfsdir"
 	"github.com/cairn-state/cairn/state"
 	"github.com/cairn-state/cairn/statebackend"
 	"github.com/cairn-state/cairn/statebackend/lsm"
@@ -59,13 +60,21 @@ type storeWalk struct {
 
 var delegates = [2]statebackend.Provider{lsm.New(), memory.New()}
 
+// delegateFor takes the kinds in turn. Every other lsm stores most values in pieces.
+func delegateFor(seed uint64) statebackend.Provider {
+	if seed%4 == 2 {
+		return vfsdir.Splitting(lsm.New(), 8)
+	}
+	return delegates[seed%2]
+}
+
 func newStoreWalk(r *run) *storeWalk {
 	d := newDice(r.seed, 0)
 	w := &storeWalk{
 		history: newHistory(r, newInput(r.seed, keyedPartitions, pick(d, 3, 20, 200), pick(d, 0, 50, 1000))),
 		dice:    d, site: newSite(d.percent(50)), ballast: pick(d, 0, 0, 10<<10),
 		options: cairn.Options{
-			Delegate: delegates[r.seed%2], WorkDir: r.workDir, KeyGroups: pick(d, 1, 7, 128),
+			Delegate: delegateFor(r.seed), WorkDir: r.workDir, KeyGroups: pick(d, 1, 7, 128),
 			Resources:   cairn.NewResources(cairn.ResourceOptions{Memory: pick[int64](d, 32<<10, 256<<10, 16<<20), Uploads: pick(d, 1, 16)}),
 			Checkpoints: cairn.CheckpointPolicy{Retain: 1 + d.below(3)},
 			Materialize: cairn.MaterializePolicy{LogBytes: pick[int64](d, 0, 1, 8<<10)},
@@ -194,7 +203,7 @@ func (w *storeWalk) savepoint(options cairn.SavepointOptions) (err error) {
 	if options.Canonical && !w.changedDelegate {
 		w.note("change of delegate")
 		w.dropStandby()
-		w.options.Delegate, w.changedDelegate = delegates[(w.seed+1)%2], true
+		w.options.Delegate, w.changedDelegate = delegateFor(w.seed+1), true
 		w.rewindTo(location)
 	} else if w.dice.percent(50) {
 		w.rewindTo(location)

@@ -52,6 +52,8 @@ func (b *Batch) Next(change statebackend.Change) error {
 	switch {
 	case len(key) < bytekey.HeaderSize:
 		return fmt.Errorf("key %x is shorter than its header", key)
+	case bytekey.StateOf(key).Shape() > statebackend.Queue:
+		return fmt.Errorf("key %.64x has an unknown shape", key)
 	case len(key) > statebackend.MaxKeySize:
 		return fmt.Errorf("a key of %d bytes is %w: the limit is %d", len(key), statebackend.ErrTooLarge, statebackend.MaxKeySize)
 	case len(change.Value) > statebackend.MaxValueSize:

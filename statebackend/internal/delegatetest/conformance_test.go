@@ -15,6 +15,7 @@ import (
 	"go.uber.org/atomic"
 	"go.uber.org/goleak"
 
+	"github.com/cairn-state/cairn/internal/testkit/vfsdir"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 	dt "github.com/cairn-state/cairn/statebackend/internal/delegatetest"
@@ -39,6 +40,12 @@ func onEach(t *testing.T, test func(*testing.T, provider)) {
 	}
 }
 
+// onEachWithPieces also runs it on one that takes most values for large.
+func onEachWithPieces(t *testing.T, test func(*testing.T, provider)) {
+	onEach(t, test)
+	t.Run("pieces", func(t *testing.T) { test(t, vfsdir.Splitting(lsm.New(), 64)) })
+}
+
 func restore(t *testing.T, p provider, groups ref.Range, bases ...statebackend.BaseSource) *dt.Store {
 	t.Helper()
 	return dt.Open(t, p, config{Groups: groups, Bases: bases})
@@ -52,7 +59,7 @@ func wantError(t *testing.T, what string, err, want error) {
 }
 
 func TestRandomOperationsAgreeWithAMap(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		random := rand.New(rand.NewPCG(1, 2))
 		key := func() []byte { return dt.Key(random.IntN(all.End), random.IntN(100)) }
 		s := dt.Open(t, p, config{})
@@ -88,7 +95,7 @@ func TestRandomOperationsAgreeWithAMap(t *testing.T) {
 }
 
 func TestAnEmptyValueIsPresent(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		s.Write(change{Key: dt.Key(0, 0)})
 		s.Check()
@@ -99,14 +106,14 @@ func TestAnEmptyValueIsPresent(t *testing.T) {
 }
 
 func TestAnEmptyDelegateRestores(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		restore(t, p, all, s.Base(low), s.Base(high)).Check()
 	})
 }
 
 func TestTheHighestKeyGroupWorks(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		top := ref.Range{Start: statebackend.MaxKeyGroups - 1, End: statebackend.MaxKeyGroups}
 		s := dt.Open(t, p, config{Groups: ref.Range{End: top.End}})
 		s.Write(change{Key: dt.Key(0, 0)}, change{Key: dt.Key(top.Start, 0)})
@@ -117,7 +124,7 @@ func TestTheHighestKeyGroupWorks(t *testing.T) {
 }
 
 func TestScanBoundsAndEarlyStop(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		s.Write(dt.Puts(all, 0, 10, 4, 0)...)
 		for _, reverse := range []bool{false, true} {
@@ -140,7 +147,7 @@ func TestScanBoundsAndEarlyStop(t *testing.T) {
 }
 
 func TestALentValueOutlastsWrites(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		s.Write(dt.Puts(all, 0, 100, 100, 0)...)
 		want := s.Model[string(dt.Key(3, 3))]
@@ -155,7 +162,7 @@ func TestALentValueOutlastsWrites(t *testing.T) {
 }
 
 func TestASnapshotHoldsExactlyWhatCameBeforeIt(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		s.Write(dt.Puts(all, 0, 100, 100, 0)...)
 		s.Write(dt.Deletes(low, 5, 6)...)
@@ -178,7 +185,7 @@ func TestASnapshotHoldsExactlyWhatCameBeforeIt(t *testing.T) {
 }
 
 func TestAViewHoldsExactlyWhatCameBeforeIt(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		s.Write(dt.Puts(all, 0, 150, 200, 1)...)
 		view, err := s.View()
@@ -206,7 +213,7 @@ func TestAViewHoldsExactlyWhatCameBeforeIt(t *testing.T) {
 }
 
 func TestADeletedKeyStaysDeletedAfterScalingOutAndIn(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		whole := dt.Open(t, p, config{})
 		whole.Write(dt.Puts(all, 0, 100, 100, 0)...)
 		first, second := restore(t, p, low, whole.Base(low)), restore(t, p, high, whole.Base(high))
@@ -236,7 +243,7 @@ func TestADeletedKeyStaysDeletedAfterScalingOutAndIn(t *testing.T) {
 }
 
 func TestARestoreFetchesOnlyWhatOverlapsItsRange(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		s.Write(dt.Puts(low, 0, 10, 60<<10, 0)...)
 		s.Write(dt.Puts(high, 0, 10, 60<<10, 1)...)
@@ -275,7 +282,7 @@ func TestTheLargestKeysAndValuesWork(t *testing.T) {
 }
 
 func TestABadBatchIsRefusedWhole(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{Groups: low})
 		s.Write(change{Key: dt.Key(0, 0), Value: []byte("kept")})
 		for name, bad := range map[string]struct {
@@ -285,6 +292,7 @@ func TestABadBatchIsRefusedWhole(t *testing.T) {
 			"long key":     {change{Key: append(dt.Key(7, 9999), make([]byte, statebackend.MaxKeySize)...)}, statebackend.ErrTooLarge},
 			"long value":   {change{Key: dt.Key(7, 9999), Value: make([]byte, statebackend.MaxValueSize+1)}, statebackend.ErrTooLarge},
 			"foreign key":  {change{Key: dt.Key(8, 0)}, statebackend.ErrWrongTask},
+			"no shape":     {change: change{Key: statebackend.AppendHeader(nil, 7, 3<<30)}},
 			"short key":    {change: change{Key: []byte{0}}},
 			"out of order": {change: change{Key: dt.Key(0, 0)}},
 		} {
@@ -301,7 +309,7 @@ func TestABadBatchIsRefusedWhole(t *testing.T) {
 }
 
 func TestABadConfigIsRefused(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		for name, c := range map[string]config{
 			"no groups":         {},
@@ -318,7 +326,7 @@ func TestABadConfigIsRefused(t *testing.T) {
 }
 
 func TestAMissingFileFailsTheRestore(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		s.Write(dt.Puts(all, 0, 10, 10, 0)...)
 		base := s.Base(all)
@@ -332,7 +340,7 @@ func TestAMissingFileFailsTheRestore(t *testing.T) {
 }
 
 func TestCancellationStopsTheCallAndBreaksNothing(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		s.Write(dt.Puts(all, 0, 10, 10, 0)...)
 		snapshot := s.Capture()
@@ -347,7 +355,7 @@ func TestCancellationStopsTheCallAndBreaksNothing(t *testing.T) {
 }
 
 func TestUseAfterCloseIsAnError(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		s.Write(dt.Puts(all, 0, 10, 10, 0)...)
 		s.Check()
@@ -394,7 +402,7 @@ func TestUseAfterCloseIsAnError(t *testing.T) {
 }
 
 func TestConcurrentReadersSeeEveryFinishedApplyUntilClose(t *testing.T) {
-	onEach(t, func(t *testing.T, p provider) {
+	onEachWithPieces(t, func(t *testing.T, p provider) {
 		s := dt.Open(t, p, config{})
 		write := func(round uint32) {
 			changes := dt.Puts(all, 0, 1+int(round%2)*50, 100, 0)
