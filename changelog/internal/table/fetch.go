@@ -58,19 +58,24 @@ func (t *Table) fetchSlot(w *queuedWrite) {
 		return
 	}
 	s := t.shardOf(w.key)
-	if w.sought = w.hash; s.mayEcho(w.key) {
+	if w.sought = w.rowHash(); s.mayEcho(w.key) {
 		w.sought = hashOf(w.key)
 	}
-	if isPoint(w.key) && len(s.seats.chunks) > 0 {
-		s.seats.benchOf(w.hash).fetch(benchSize)
+	s.fetch(w.key, w.sought)
+}
+
+// fetch asks for the first place in which a key is looked up.
+func (s *shard) fetch(key []byte, hash uint32) {
+	if s.seats.serves(key) {
+		s.seats.benchOf(hash).fetch(benchSize)
 	} else {
-		s.index.fetch(w.sought)
+		s.index.fetch(hash)
 	}
 }
 
 func (t *Table) fetchEntry(w *queuedWrite) {
 	s := t.shardOf(w.key)
-	if w.page != unplaced || isPoint(w.key) && len(s.seats.chunks) > 0 {
+	if w.page != unplaced || s.seats.serves(w.key) {
 		return
 	}
 	for ix, i := &s.index, s.index.home(uint64(w.sought)<<32); ix.get(i) != 0; i = (i + 1) & ix.mask {

@@ -6,7 +6,7 @@ func (t *Table) writeMember(s *shard, w *queuedWrite) (changed bool) {
 	var m member
 	m.name, m.value = w.key[w.rowSize:], w.value
 	var r row
-	r.at(t, s, t.openRow(s, w.key[:w.rowSize], w.hash, m.size()))
+	r.at(t, s, t.openRow(s, w.row(), w.rowHash(), m.size()))
 	return r.write(r.locateNear(w.page, m.name), w)
 }
 

@@ -7,9 +7,10 @@ func pointCell(s *shard, at spot) cell {
 	return cell{at.value(), at.word()}
 }
 
-func (t *Table) writePoint(s *shard, at spot, key, value []byte, deleted bool) {
-	if next, changed := t.record(s, pointCell(s, at), key, value, deleted); changed {
-		t.setPoint(s, at, key, next)
+func (t *Table) writePoint(s *shard, w *queuedWrite) {
+	at := t.findPoint(s, w.key, w.rowHash())
+	if next, changed := t.record(s, pointCell(s, at), w.key, w.value, w.deleted); changed {
+		t.setPoint(s, at, w.key, next)
 	}
 }
 

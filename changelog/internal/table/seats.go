@@ -41,6 +41,10 @@ func (s *seating) count(size, sign int) {
 	}
 }
 
+func (s *seating) serves(key []byte) bool {
+	return len(s.chunks) > 0 && len(key) <= seatSize-entryHeaderSize && isPoint(key)
+}
+
 // benchOf returns the first of a hash's seats. There must be a seating.
 func (s *seating) benchOf(hash uint32) spot {
 	const benchesPerChunk = maxChunk / benchSize
@@ -52,9 +56,8 @@ func (s *seating) benchOf(hash uint32) spot {
 // findPoint is find for the use of a point: it tries the seats first, and may seat the entry.
 func (t *Table) findPoint(s *shard, key []byte, hash uint32) spot {
 	var free spot
-	if len(s.seats.chunks) > 0 && len(key) <= seatSize-entryHeaderSize {
+	if s.seats.serves(key) {
 		bench := s.seats.benchOf(hash)
-		bench.fetch(benchSize)
 		// Each hash has its own order, so that most points are in the first seat that they try.
 		for i := range uint32(seatsPerBench) {
 			offset := (hash ^ i) % seatsPerBench * seatSize
@@ -72,9 +75,6 @@ func (t *Table) findPoint(s *shard, key []byte, hash uint32) spot {
 	}
 	if s.seats.detours++; free.entry == nil || t.isFrozen(s, free.addr) {
 		return at
-	}
-	if free.addr == t.last.addr {
-		t.last = spot{} // it has the hash of the seat's former key
 	}
 	c := t.arena.chunkOf(free.addr)
 	c.garbage, c.states = c.garbage-seatSize, c.states|stateBit(key)

@@ -47,8 +47,6 @@ type Table struct {
 	// lent is the entry whose value the last Get returned.
 	lent  address
 	queue writeQueue
-	// last is the point that the last Get found, which spares the write that follows its lookup.
-	last spot
 	// members and key are working space.
 	members []member
 	key     []byte
@@ -126,15 +124,11 @@ func isQueue(key []byte) bool { return bytekey.StateOf(key).Shape() == stateback
 
 // Get looks up a key whose row takes rowSize bytes. Its value outlasts a Trim, until [Table.EndLoan].
 func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
-	t.flushFor(key)
 	var at spot
 	var c cell
-	if isPoint(key) {
-		s := t.shardOf(key)
-		hash := hashOf(key)
-		t.workWhileFetching(key, hash)
+	if s, hash := t.beginRead(key[:rowSize]); isPoint(key) {
 		at = t.findPoint(s, key, hash)
-		t.last, c = at, pointCell(s, at)
+		c = pointCell(s, at)
 	} else {
 		at, c = t.lookup(key, rowSize)
 	}
@@ -168,9 +162,8 @@ func (t *Table) lookup(key []byte, rowSize int) (spot, cell) {
 	return r.spot(i), p.cellAt(p.search(name))
 }
 
-// Fill caches what the delegate holds for key, unless the table knows the key already.
+// Fill caches what the delegate holds for key, unless the table, which has been flushed, knows the key already.
 func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
-	t.flushFor(key)
 	at, old := t.lookup(key, rowSize)
 	if !old.is(unknown) {
 		return

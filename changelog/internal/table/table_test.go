@@ -117,7 +117,7 @@ func TestAWriteToATimerOvertakesNoneToTheSameTimer(t *testing.T) {
 	}
 	m.Write(deleted, len(row), nil, false)
 	m.Write(kept, len(row), nil, false)
-	if !m.queue.holds(deleted) {
+	if !bytes.Equal(m.queue.at(m.queue.first).key, deleted) || m.queue.first == m.queue.end {
 		t.Fatal("the first write is not waiting")
 	}
 	m.Write(deleted, len(row), nil, true)
@@ -161,44 +161,6 @@ func TestSeatsComeAndGoWithMemory(t *testing.T) {
 	m.SetBudget(little)
 	if run(keys / 8); m.arena.seats > 0 || m.Size() > little {
 		t.Errorf("%d bytes, %d of them seats, under a limit of %d", m.Size(), m.arena.seats, little)
-	}
-}
-
-func TestTheLastReadSaysNothingOfItsSeatsNextKey(t *testing.T) {
-	m := newModel(t, 0, 64<<20)
-	s := &m.shards[0]
-	keyOf := func(n int) []byte {
-		return statebackend.AppendKey(nil, groups.Start, points, binary.BigEndian.AppendUint32(nil, uint32(n)), nil)
-	}
-	const keys = 2 * pointsPerChunk
-	for n := range keys {
-		m.Write(keyOf(n), rowSize(keyOf(n)), []byte{1}, false)
-	}
-	for n := 0; len(s.seats.chunks) == 0; n++ {
-		m.Get(keyOf(n%keys), rowSize(keyOf(n%keys)))
-		m.Trim(m.limit, 1<<30)
-	}
-	leaving, next := keyOf(0), keyOf(keys)
-	firstSeat := func(key []byte) address {
-		return s.seats.benchOf(hashOf(key)).addr + address(hashOf(key)%seatsPerBench*seatSize/alignment)
-	}
-	for n := keys; firstSeat(next) != firstSeat(leaving); n++ {
-		next = keyOf(n)
-	}
-	m.Write(next, rowSize(next), []byte{1}, false)
-	m.Get(leaving, rowSize(leaving))
-	seat := m.last
-	m.Write(leaving, rowSize(leaving), nil, true)
-	m.Write(next, rowSize(next), []byte{2}, false)
-	if m.Flush(); seat.has(dead) || !bytes.Equal(seat.key(), next) {
-		t.Fatal("the seat did not change hands")
-	}
-	if m.last.addr == seat.addr && m.last.hash != hashOf(next) {
-		t.Fatal("a delete would search the index for ever, under the former key's hash")
-	}
-	m.Write(next, rowSize(next), nil, true)
-	if _, found, _ := m.Get(next, rowSize(next)); found {
-		t.Error("the key is still there")
 	}
 }
 

@@ -17,11 +17,11 @@ func (w *queuedWrite) setsTimer() bool { return !w.deleted && len(w.value) == 0 
 // of so few rows stay in the processor's cache. Any other must queue, as must one that an echo may spare
 // the search, or that would overtake another to the same timer.
 func (t *Table) writeAtEnd(w *queuedWrite) (written bool) {
-	s := t.shardOf(w.key)
+	s, hash := t.shardOf(w.key), w.rowHash()
 	if s.echoes > 0 && w.setsTimer() {
 		return false
 	}
-	first := t.probe(s, w.key[:w.rowSize], w.hash, 0)
+	first := t.probe(s, w.row(), hash, 0)
 	if first.entry == nil {
 		return false
 	}
@@ -34,7 +34,7 @@ func (t *Table) writeAtEnd(w *queuedWrite) (written bool) {
 		r.spot(w.page).fetch(queueFetch)
 		return false
 	}
-	if t.queue.holds(w.key) {
+	if t.queue.holds(w) {
 		return false
 	}
 	if t.dropEcho(s, w.key); !r.write(w.page, w) {
