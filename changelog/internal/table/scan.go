@@ -10,7 +10,8 @@ import (
 // Unless that is to the end, it returns the gap where it stopped: from there, in
 // the span's direction, to the next names that it may know. Nil bounds are open.
 func (t *Table) Scan(key []byte, span statebackend.Span, visit statebackend.Visitor) (gap statebackend.Span, done bool) {
-	s, hash := t.beginRead(key)
+	s, hash := t.shardOf(key), hashOf(key)
+	t.flushRow(hash)
 	at := t.probe(s, key, hash, pageFetch)
 	if at.entry == nil {
 		return gapAt(span, nil, nil), !s.filter.mayHold(at.hash)

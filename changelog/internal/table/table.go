@@ -124,9 +124,12 @@ func isQueue(key []byte) bool { return bytekey.StateOf(key).Shape() == stateback
 
 // Get looks up a key whose row takes rowSize bytes. Its value outlasts a Trim, until [Table.EndLoan].
 func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
+	s, hash := t.shardOf(key), hashOf(key[:rowSize])
+	s.fetch(key, hash)
+	t.Flush()
 	var at spot
 	var c cell
-	if s, hash := t.beginRead(key[:rowSize]); isPoint(key) {
+	if isPoint(key) {
 		at = t.findPoint(s, key, hash)
 		c = pointCell(s, at)
 	} else {

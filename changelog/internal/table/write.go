@@ -14,7 +14,7 @@ const (
 
 // writeQueue holds writes that have not been made yet, so that no call only waits for memory.
 // A write asks for its index slot and then for its entry, while the owner goes on.
-// A read asks for its own slot, and makes the writes while that is on its way.
+// A Get asks for its own slot, and makes the writes while that is on its way.
 type writeQueue struct {
 	// writes is a ring, which has those from first up to end.
 	writes     [queueLength]queuedWrite
@@ -61,7 +61,7 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 	w.data = append(append(w.data[:0], key...), value...)
 	w.key, w.value = w.data[:len(key)], w.data[len(key):]
 	q.end++
-	// The newest asks for nothing yet: a read often follows, which has the time to spare.
+	// The newest asks for nothing yet: a Get often follows, which has the time to spare.
 	if n != q.first {
 		t.fetchSlot(q.at(n - 1))
 	}
@@ -73,12 +73,13 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 	}
 }
 
-// beginRead returns the shard and the hash of a point or a row, once the table is up to date.
-func (t *Table) beginRead(key []byte) (s *shard, hash uint32) {
-	s, hash = t.shardOf(key), hashOf(key)
-	s.fetch(key, hash)
-	t.Flush()
-	return s, hash
+// flushRow makes the writes that may matter to the row with a hash.
+func (t *Table) flushRow(hash uint32) {
+	for q, n := &t.queue, t.queue.first; n != q.end; n++ {
+		for q.at(n).rowHash() == hash && q.first != n+1 {
+			t.writeFirst()
+		}
+	}
 }
 
 // holds reports whether a write to the same timer is waiting. Those have their hashes.
