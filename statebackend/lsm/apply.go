@@ -41,7 +41,7 @@ func (d *delegate) Apply(batch statebackend.Batch) error {
 			return err
 		}
 	}
-	err = d.life.check(large.commitAround(w.commit))
+	err = d.life.check(large.commitAround(&w))
 	d.readers.invalidate()
 	d.written.Store(!batch.Restoring)
 	d.changed.Raise()

@@ -36,6 +36,17 @@ func TestPebbleNeverSeesALargeValue(t *testing.T) {
 	}
 }
 
+// Pebble gives a new iterator its tables first, and only then the instant up to which it reads the memtable.
+func TestNoStubWaitsInTheMemtable(t *testing.T) {
+	s := dt.Open(t, provider{largestWhole: 64}, config{})
+	for _, size := range []int{100, 10} {
+		s.Write(dt.Puts(ref.Range{End: 1}, size, size+1, size, 0)...)
+		if inMemtable := inner(s).unflushed; inMemtable != (size <= 64) {
+			t.Errorf("a value of %d bytes is in the memtable: %v", size, inMemtable)
+		}
+	}
+}
+
 func TestPiecesGoWithTheirValueAlsoAfterARestore(t *testing.T) {
 	splitting := provider{largestWhole: 64}
 	first := dt.Open(t, splitting, config{})

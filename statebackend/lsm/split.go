@@ -102,13 +102,19 @@ func (s *splitter) split(change statebackend.Change) (statebackend.Change, error
 	return statebackend.Change{Key: change.Key, Value: large.stub()}, nil
 }
 
-// commitAround adds the new pieces before the batch's own commit, and deletes the stale ones
-// after it. So a reader finds every piece of whichever stub it sees.
-func (s *splitter) commitAround(commit func() error) error {
+// commitAround adds the new pieces before it commits the rest of the batch, and deletes
+// the stale ones after. So a reader finds every piece of whichever stub it sees.
+func (s *splitter) commitAround(rest *batchWriter) error {
+	// A new iterator may see a later memtable than it has tables for, so no stub goes there.
+	if len(s.added) > 0 && rest.small != nil {
+		if err := rest.spill(); err != nil {
+			return err
+		}
+	}
 	if err := s.tables.ingest(); err != nil {
 		return err
 	}
-	if err := commit(); err != nil {
+	if err := rest.commit(); err != nil {
 		return err
 	}
 	byKey := s.d.labels.byKey
