@@ -22,8 +22,6 @@ const (
 	paged
 	// grave marks an entry that only tells a batch of a deleted member. Nothing refers to it.
 	grave
-	// echo marks an entry that stands for a timer which is present.
-	echo
 
 	flagBits = 8
 )

@@ -113,7 +113,7 @@ func (t *Table) evict(s *shard, at spot) {
 	case w.is(grave):
 		t.kill(s, at)
 	default:
-		if at.hash = hashOf(at.key()); w.is(absent | echo) {
+		if at.hash = hashOf(at.key()); w.is(absent) {
 			t.remove(s, at)
 		} else {
 			t.forget(s, at)
@@ -161,8 +161,6 @@ func (t *Table) relocate(s *shard, at spot) {
 		if r.move(i, min(p.room(), r.roomFor(p.used(), p.length()))); p.length() == 0 {
 			r.tidy(i)
 		}
-	case w.is(echo):
-		t.evict(s, at)
 	case !w.is(grave):
 		at.hash = hashOf(at.key())
 		t.movePoint(s, at, t.alloc(s, at.key(), at.size()))

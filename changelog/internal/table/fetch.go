@@ -54,14 +54,9 @@ func (c *scout) pass(offset int) {
 
 // fetchSlot and then fetchEntry ask for what a write will look up, unless that has been done.
 func (t *Table) fetchSlot(w *queuedWrite) {
-	if w.page != unplaced {
-		return
+	if w.page == unplaced {
+		t.shardOf(w.key).fetch(w.key, w.rowHash())
 	}
-	s := t.shardOf(w.key)
-	if w.sought = w.rowHash(); s.mayEcho(w.key) {
-		w.sought = hashOf(w.key)
-	}
-	s.fetch(w.key, w.sought)
 }
 
 // fetch asks for the first place in which a key is looked up.
@@ -78,8 +73,8 @@ func (t *Table) fetchEntry(w *queuedWrite) {
 	if w.page != unplaced || s.seats.serves(w.key) {
 		return
 	}
-	for ix, i := &s.index, s.index.home(uint64(w.sought)<<32); ix.get(i) != 0; i = (i + 1) & ix.mask {
-		if slot := ix.get(i); uint32(slot>>32) == w.sought {
+	for ix, i := &s.index, s.index.home(uint64(w.hash)<<32); ix.get(i) != 0; i = (i + 1) & ix.mask {
+		if slot := ix.get(i); uint32(slot>>32) == w.hash {
 			t.arena.at(address(slot)).fetch(pageFetch)
 			return
 		}

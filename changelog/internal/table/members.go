@@ -2,16 +2,16 @@ package table
 
 import "github.com/cairn-state/cairn/internal/format/segment"
 
-func (t *Table) writeMember(s *shard, w *queuedWrite) (changed bool) {
+func (t *Table) writeMember(s *shard, w *queuedWrite) {
 	var m member
 	m.name, m.value = w.key[w.rowSize:], w.value
 	var r row
 	r.at(t, s, t.openRow(s, w.row(), w.rowHash(), m.size()))
-	return r.write(r.locateNear(w.page, m.name), w)
+	r.write(r.locateNear(w.page, m.name), w)
 }
 
 // write makes a write in page i, which has its name.
-func (r *row) write(i int, w *queuedWrite) (changed bool) {
+func (r *row) write(i int, w *queuedWrite) {
 	var m member
 	m.name = w.key[w.rowSize:]
 	t, s, p := r.t, r.s, r.page(i)
@@ -26,14 +26,13 @@ func (r *row) write(i int, w *queuedWrite) (changed bool) {
 		if p.length() == 0 {
 			r.tidy(i)
 		}
-		return false
+		return
 	}
 	m.value, m.word = old.value, old.word
 	s.count(&m, -1)
 	m.value, m.word = next.value, next.word
 	s.count(&m, +1)
 	r.store(i, j, found, &m)
-	return true
 }
 
 // ClearPage deletes the members of the page in which Scan has just found one. It returns
@@ -52,7 +51,6 @@ func (t *Table) ClearPage(key, name []byte) (deleted int, rest []byte) {
 			deleted++
 			s.count(&m, -1)
 			t.key = append(t.key[:len(key)], m.name...)
-			t.dropEcho(s, t.key)
 			next, _ := t.record(s, cell{m.value, m.word}, t.key, nil, true)
 			m.value, m.word = next.value, next.word
 			s.count(&m, +1)

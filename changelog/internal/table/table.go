@@ -4,7 +4,7 @@
 // What it knows about one key is a cell: a value or an absence, and the stamp of
 // the key's last record in the log. A Point key's cell is an entry by itself. The
 // cells of a row are packed in pages, and a page is an entry. Entries lie in
-// pointer-free chunks, under a hash index of points, rows and echoes of timers.
+// pointer-free chunks, under a hash index of points and rows.
 //
 // A cell is dirty until the delegate has it, and is not evicted before. So the
 // table always overrides the delegate, and the delegate is right about every key
@@ -68,8 +68,6 @@ type shard struct {
 	frozen, applied segment.Stamp
 	// dirty is the memory of the cells from frozen on, and of what they keep from eviction.
 	dirty int
-	// echoes counts the entries of that kind.
-	echoes int
 }
 
 // New returns an empty table that writes to log, over an empty delegate.
@@ -205,9 +203,7 @@ func (t *Table) kill(s *shard, at spot) {
 	if at.word().stamp() >= s.frozen {
 		s.dirty -= at.weight()
 	}
-	if at.word().is(echo) {
-		s.echoes--
-	} else if !at.word().is(paged | grave) {
+	if !at.word().is(paged | grave) {
 		s.seats.count(at.size(), -1)
 	}
 	if !t.isFrozen(s, at.addr) {

@@ -97,12 +97,12 @@ func TestATimerThatIsSetAgainIsLoggedOnceAndCanBeDeleted(t *testing.T) {
 		for range 3 {
 			m.Write(key, len(row), nil, false)
 		}
-		if m.Flush(); m.log.Records() != 1 || m.shards[0].echoes != 1 {
-			t.Fatalf("%d records and %d echoes", m.log.Records(), m.shards[0].echoes)
+		if m.Flush(); m.log.Records() != 1 {
+			t.Fatalf("%d records", m.log.Records())
 		}
 		remove()
-		if _, found, _ := m.Get(key, len(row)); found || m.shards[0].echoes != 0 {
-			t.Fatalf("found %v, with %d echoes", found, m.shards[0].echoes)
+		if _, found, _ := m.Get(key, len(row)); found {
+			t.Fatal("the timer is still there")
 		}
 	}
 }
@@ -110,15 +110,11 @@ func TestATimerThatIsSetAgainIsLoggedOnceAndCanBeDeleted(t *testing.T) {
 func TestAWriteToATimerOvertakesNoneToTheSameTimer(t *testing.T) {
 	m := newModel(t, 0, 1<<20)
 	row := statebackend.AppendHeader(nil, groups.Start, queues)
-	echoed, kept, deleted := append(slices.Clip(row), 1), append(slices.Clip(row), 2), append(slices.Clip(row), 3)
-	for range 2 {
-		m.Write(echoed, len(row), nil, false)
-		m.Flush()
-	}
+	kept, deleted := append(slices.Clip(row), 1), append(slices.Clip(row), 2)
+	m.Write(kept, len(row), nil, false) // both wait, since there is no row yet
 	m.Write(deleted, len(row), nil, false)
-	m.Write(kept, len(row), nil, false)
-	if !bytes.Equal(m.queue.at(m.queue.first).key, deleted) || m.queue.first == m.queue.end {
-		t.Fatal("the first write is not waiting")
+	if m.writeFirst(); m.queue.end-m.queue.first != 1 {
+		t.Fatal("the second write is not waiting")
 	}
 	m.Write(deleted, len(row), nil, true)
 	if _, found, _ := m.Get(deleted, len(row)); found {
@@ -469,7 +465,7 @@ func (m *model) survey() {
 
 // audit recounts what the table keeps count of.
 func (m *model) audit() {
-	type counts struct{ size, garbage, dirty, overhead, indexed, small, echoes int }
+	type counts struct{ size, garbage, dirty, overhead, indexed, small int }
 	var want counts
 	for _, number := range m.arena.queue {
 		c := m.arena.chunks.values[number]
@@ -485,14 +481,10 @@ func (m *model) audit() {
 			if at.word().is(grave) {
 				return
 			}
-			if len(at.key()) == rowSize(at.key()) || at.word().is(echo) {
+			if len(at.key()) == rowSize(at.key()) {
 				if want.indexed++; m.find(s, at.key()).addr != at.addr {
 					m.t.Fatalf("the index has lost %x", at.key())
 				}
-			}
-			if at.word().is(echo) {
-				want.echoes++
-				return
 			}
 			if !at.word().is(paged) {
 				if at.size() <= seatSize {
@@ -516,9 +508,9 @@ func (m *model) audit() {
 			}
 		})
 	}
-	got := counts{m.arena.size, m.arena.garbage, m.Dirty(), m.overhead, 0, 0, 0}
+	got := counts{m.arena.size, m.arena.garbage, m.Dirty(), m.overhead, 0, 0}
 	for _, s := range m.shards {
-		got.small, got.echoes = got.small+s.seats.small, got.echoes+s.echoes
+		got.small += s.seats.small
 		got.indexed, want.overhead = got.indexed+s.index.count, want.overhead+len(s.index.slots)+len(s.filter.words)
 	}
 	if got != want {

@@ -29,8 +29,8 @@ type queuedWrite struct {
 	// page is where in its row the write is likely to go.
 	page    int
 	deleted bool
-	// hash is that of the row, or 0 until it is needed. sought is that of the entry that the write is expected to find.
-	hash, sought uint32
+	// hash is that of the row, or 0 until it is needed.
+	hash uint32
 }
 
 func (w *queuedWrite) row() []byte { return w.key[:w.rowSize] }
@@ -105,13 +105,9 @@ func (t *Table) writeFirst() {
 }
 
 func (t *Table) write(w *queuedWrite) {
-	s := t.shardOf(w.key)
-	switch {
-	case isPoint(w.key):
+	if s := t.shardOf(w.key); isPoint(w.key) {
 		t.writePoint(s, w)
-	case isTimer(w.key):
-		t.writeTimer(s, w)
-	default:
+	} else {
 		t.writeMember(s, w)
 	}
 }
