@@ -20,8 +20,8 @@ type limits struct {
 	smallSegment, largeSegment int
 	// round is the credit between two rounds of upkeep.
 	round int
-	// bulk is left out of the share after a large value, for the copies that the codec
-	// and the delegate make of it. It wears off by a round at each upkeep.
+	// bulk is left out of the share after a large value, for the copies of it that are not counted, or
+	// not in time: the caller's, the codec's, a reader's and the log's. It wears off by a round at each upkeep.
 	bulk int
 }
 
