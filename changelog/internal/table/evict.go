@@ -20,7 +20,8 @@ func (t *Table) Trim(limit, effort int) (unfinished bool) {
 		effort -= t.prune(t.unpruned[0])
 	}
 	const laps = maxHeat + 1
-	for turns := laps * len(a.queue); turns > 0 && len(a.queue) > 0; turns-- {
+	// A whole lap of chunks that it must pass by would only be repeated.
+	for turns, passed := laps*len(a.queue), 0; turns > 0 && passed < len(a.queue); turns-- {
 		if t.Size() <= limit && a.garbage <= max((a.size-a.seats)/2, a.maxChunk) {
 			return false
 		} else if effort <= 0 {
@@ -31,6 +32,9 @@ func (t *Table) Trim(limit, effort int) (unfinished bool) {
 		looked, freed := t.trimChunk(number, limit)
 		if effort -= looked + minChunk; !freed {
 			a.queue = append(a.queue, number)
+		}
+		if passed++; looked > 0 || freed {
+			passed = 0
 		}
 	}
 	return false
