@@ -41,7 +41,8 @@ func (b *Backend) publish() {
 func (b *Backend) review(effort int) (excess int, unfinished bool) {
 	log := b.observe()
 	limit := b.limits.table(log)
-	if unfinished = b.table.Trim(limit, effort); log > b.limits.share/5 {
+	unfinished = b.table.Trim(limit, effort)
+	if b.pools.Random.Spare(limit - b.table.Size()); log > b.limits.share/5 {
 		b.pools.Random.Squeeze() // the log takes what the table gives up, but not the same pages
 	}
 	// With a second batch in hand the feeder need not wait for the owner. What is not dirty can

@@ -21,17 +21,13 @@ const (
 // Pool holds free buffers. A nil one lends from the Go heap.
 type Pool struct {
 	huge bool
-	// maxWarm limits the free memory that it keeps resident, to save page faults.
-	maxWarm int
 
 	mu sync.Mutex
 	// open lists the regions with a free buffer, by the logarithm of the buffers' size.
 	open [bits.UintSize][]*region
 	// regions finds the region of a buffer, by its first byte.
 	regions map[*byte]*region
-	// warm lists the regions that are resident and not in use, oldest first, and warmBytes adds them up.
-	warm      []*region
-	warmBytes int
+	warm    warmth
 }
 
 // region is a mapping that is divided into buffers of one size. But for Squeeze it goes
@@ -77,7 +73,7 @@ func (p *Pool) take(class int) []byte {
 	}
 	r := slices.MaxFunc(p.open[class], func(a, b *region) int { return a.rank() - b.rank() })
 	if r.used++; r.warm {
-		p.unwarm(r)
+		p.warm.remove(r)
 	}
 	buffer := r.free[len(r.free)-1]
 	r.free, r.squeezed = r.free[:len(r.free)-1], min(r.squeezed, len(r.free)-1)
@@ -121,23 +117,8 @@ func (p *Pool) Free(buffer []byte) {
 	if len(r.free) == 0 {
 		p.open[r.class] = append(p.open[r.class], r)
 	}
-	switch r.free, r.used = append(r.free, buffer), r.used-1; {
-	case r.used > 0:
-	case len(r.data) > p.maxWarm:
-		p.release(r)
-	default:
-		// What was freed last is the most likely to be wanted again.
-		r.warm, p.warm, p.warmBytes = true, append(p.warm, r), p.warmBytes+len(r.data)
-		p.coolTo(p.maxWarm)
-	}
-}
-
-// coolTo needs the mutex.
-func (p *Pool) coolTo(warmBytes int) {
-	for p.warmBytes > warmBytes {
-		oldest := p.warm[0]
-		p.unwarm(oldest)
-		p.release(oldest)
+	if r.free, r.used = append(r.free, buffer), r.used-1; r.used == 0 {
+		p.keepWarm(r)
 	}
 }
 
@@ -152,10 +133,6 @@ func (p *Pool) Squeeze() {
 			}
 		}
 	}
-}
-
-func (p *Pool) unwarm(r *region) {
-	r.warm, p.warm, p.warmBytes = false, without(p.warm, r), p.warmBytes-len(r.data)
 }
 
 // release gives an unused region's pages back. It lets go of the lock meanwhile, when nobody can take the region.

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"runtime"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -30,7 +32,7 @@ func TestBuffersDoNotOverlapAndOutliveFree(t *testing.T) {
 
 func TestRegionsAreFilledAndFreedWhole(t *testing.T) {
 	const perRegion, regions = hugePage / minMapped, maxWarm/hugePage + 2
-	pool := &Pool{huge: true, maxWarm: maxWarm}
+	pool := &Pool{huge: true, warm: warmth{usual: maxWarm}}
 	for range 2 {
 		buffers := make([][]byte, regions*perRegion)
 		for i := range buffers {
@@ -40,18 +42,18 @@ func TestRegionsAreFilledAndFreedWhole(t *testing.T) {
 			pool.Free(buffer)
 		}
 	}
-	if canMap && (len(pool.regions) != regions*perRegion || pool.warmBytes != maxWarm) {
-		t.Errorf("%d buffers were mapped, and %d bytes stay warm", len(pool.regions), pool.warmBytes)
+	if canMap && (len(pool.regions) != regions*perRegion || pool.warm.bytes != maxWarm) {
+		t.Errorf("%d buffers were mapped, and %d bytes stay warm", len(pool.regions), pool.warm.bytes)
 	}
 }
 
 func TestWhatWasFreedLastStaysWarm(t *testing.T) {
-	pool := &Pool{maxWarm: maxWarm}
+	pool := &Pool{warm: warmth{usual: maxWarm}}
 	pool.Free(pool.Alloc(hugePage))
 	pool.Free(pool.Alloc(hugePage / 2))
 	pool.Free(pool.Alloc(2 * hugePage))
-	if canMap && pool.warmBytes != 2*hugePage+hugePage/2 {
-		t.Errorf("%d bytes stay warm", pool.warmBytes)
+	if canMap && pool.warm.bytes != 2*hugePage+hugePage/2 {
+		t.Errorf("%d bytes stay warm", pool.warm.bytes)
 	}
 }
 
@@ -74,7 +76,7 @@ func TestABudgetHasPoolsOfItsOwnInProportion(t *testing.T) {
 	large, small := statebackend.NewBudget(1<<30), statebackend.NewBudget(32<<20)
 	warm := func() (bytes [2]int) {
 		for i, budget := range []*statebackend.Budget{large, small} {
-			bytes[i] = Of(budget).Sequential.warmBytes
+			bytes[i] = Of(budget).Sequential.warm.bytes
 		}
 		return bytes
 	}
@@ -88,4 +90,60 @@ func TestABudgetHasPoolsOfItsOwnInProportion(t *testing.T) {
 	if Of(large).Cool(); canMap && warm() != [2]int{0, 1 << 20} {
 		t.Errorf("%d bytes stay warm after the first has cooled", warm())
 	}
+}
+
+// cycle takes so many huge pages at once, and frees them.
+func cycle(pool *Pool, pages int) {
+	buffers := make([][]byte, pages)
+	for i := range buffers {
+		buffers[i] = pool.Alloc(hugePage)
+	}
+	for _, buffer := range buffers {
+		pool.Free(buffer)
+	}
+}
+
+func wantWarm(t *testing.T, pool *Pool, pages int) {
+	t.Helper()
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	if canMap && pool.warm.bytes != pages*hugePage {
+		t.Errorf("%d pages are warm, want %d", pool.warm.bytes/hugePage, pages)
+	}
+}
+
+func TestWarmMemoryFollowsWhatIsSpared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := &Pool{warm: warmth{usual: hugePage}}
+		pool.Spare(4 * hugePage)
+		cycle(pool, 8)
+		wantWarm(t, pool, 5)
+		pool.Spare(2 * hugePage)
+		wantWarm(t, pool, 3)
+		pool.Spare(-hugePage)
+		wantWarm(t, pool, 1)
+
+		pool.Spare(4 * hugePage)
+		Pools{pool, pool}.Cool()
+		cycle(pool, 8)
+		wantWarm(t, pool, 1)
+	})
+}
+
+func TestSparedMemoryStaysOnlyWhileItIsReused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := &Pool{warm: warmth{usual: hugePage}}
+		pool.Spare(100 * hugePage)
+		for _, pages := range []int{8, 3} {
+			for range 12 {
+				cycle(pool, pages)
+				time.Sleep(fadeAfter / 3)
+			}
+			synctest.Wait()
+			wantWarm(t, pool, pages)
+		}
+		time.Sleep(2 * fadeAfter)
+		synctest.Wait()
+		wantWarm(t, pool, 1)
+	})
 }

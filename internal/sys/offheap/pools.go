@@ -6,7 +6,7 @@ import (
 	"github.com/cairn-state/cairn/statebackend"
 )
 
-// A pool keeps 1/warmShare of its budget's part for delegates warm, up to maxWarm.
+// A pool usually keeps 1/warmShare of its budget's part for delegates warm, up to maxWarm.
 const warmShare, maxWarm = 8, 6 << 20
 
 // Pools is the memory of one budget. The zero value lends from the Go heap, and can only Alloc and Free.
@@ -27,8 +27,8 @@ type budgetSlot struct {
 func Of(budget *statebackend.Budget) Pools {
 	slot := statebackend.Shared[budgetSlot](budget)
 	slot.made.Do(func() {
-		warm := int(min(budget.Delegates()/warmShare, maxWarm))
-		slot.Pools = Pools{Random: &Pool{huge: true, maxWarm: warm}, Sequential: &Pool{maxWarm: warm}}
+		warm := warmth{usual: int(min(budget.Delegates()/warmShare, maxWarm))}
+		slot.Pools = Pools{Random: &Pool{huge: true, warm: warm}, Sequential: &Pool{warm: warm}}
 	})
 	return slot.Pools
 }
@@ -38,6 +38,7 @@ func Of(budget *statebackend.Budget) Pools {
 func (p Pools) Cool() {
 	for _, pool := range []*Pool{p.Random, p.Sequential} {
 		pool.mu.Lock()
+		pool.warm.spare = 0
 		pool.coolTo(0)
 		pool.mu.Unlock()
 	}
