@@ -73,8 +73,9 @@ func (t *Table) fetchEntry(w *queuedWrite) {
 	if w.page != unplaced || s.seats.serves(w.key) {
 		return
 	}
-	for ix, i := &s.index, s.index.home(uint64(w.hash)<<32); ix.get(i) != 0; i = (i + 1) & ix.mask {
-		if slot := ix.get(i); uint32(slot>>32) == w.hash {
+	ix, hash := &s.index, w.rowHash()
+	for i := ix.home(uint64(hash) << 32); ix.get(i) != 0; i = (i + 1) & ix.mask {
+		if slot := ix.get(i); uint32(slot>>32) == hash {
 			t.arena.at(address(slot)).fetch(pageFetch)
 			return
 		}

@@ -131,7 +131,7 @@ func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
 		at = t.findPoint(s, key, hash)
 		c = pointCell(s, at)
 	} else {
-		at, c = t.lookup(key, rowSize)
+		at, c = t.lookup(s, key, rowSize, hash)
 	}
 	if at.entry != nil {
 		at.warm()
@@ -142,16 +142,16 @@ func (t *Table) Get(key []byte, rowSize int) (value []byte, found, known bool) {
 
 // Peek is Get for a table that has been flushed, and does not count as a use of the key.
 func (t *Table) Peek(key []byte, rowSize int) (value []byte, found, known bool) {
-	_, c := t.lookup(key, rowSize)
+	_, c := t.lookup(t.shardOf(key), key, rowSize, hashOf(key[:rowSize]))
 	return c.value, c.present(), !c.is(unknown)
 }
 
 // EndLoan says that the value from the last Get is no longer in use.
 func (t *Table) EndLoan() { t.lent = 0 }
 
-func (t *Table) lookup(key []byte, rowSize int) (spot, cell) {
-	s := t.shardOf(key)
-	at := t.find(s, key[:rowSize])
+// lookup takes the hash of the key's row.
+func (t *Table) lookup(s *shard, key []byte, rowSize int, hash uint32) (spot, cell) {
+	at := t.probe(s, key[:rowSize], hash, pageFetch)
 	if at.entry == nil || isPoint(key) {
 		return at, pointCell(s, at)
 	}
@@ -165,11 +165,12 @@ func (t *Table) lookup(key []byte, rowSize int) (spot, cell) {
 
 // Fill caches what the delegate holds for key, unless the table, which has been flushed, knows the key already.
 func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
-	at, old := t.lookup(key, rowSize)
+	s, hash := t.shardOf(key), hashOf(key[:rowSize])
+	at, old := t.lookup(s, key, rowSize, hash)
 	if !old.is(unknown) {
 		return
 	}
-	s, c := t.shardOf(key), cell{value: value}
+	c := cell{value: value}
 	if !found {
 		c = missing(true)
 	}
@@ -181,7 +182,7 @@ func (t *Table) Fill(key []byte, rowSize int, value []byte, found bool) {
 		return
 	}
 	var r row
-	r.at(t, s, t.openRow(s, key[:rowSize], hashOf(key[:rowSize]), 0))
+	r.at(t, s, t.openRow(s, key[:rowSize], hash, 0))
 	name := key[rowSize:]
 	i := r.locate(name)
 	j, _ := r.page(i).search(name)

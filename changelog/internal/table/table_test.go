@@ -113,7 +113,7 @@ func TestAWriteToATimerOvertakesNoneToTheSameTimer(t *testing.T) {
 	kept, deleted := append(slices.Clip(row), 1), append(slices.Clip(row), 2)
 	m.Write(kept, len(row), nil, false) // both wait, since there is no row yet
 	m.Write(deleted, len(row), nil, false)
-	if m.writeFirst(); m.queue.end-m.queue.first != 1 {
+	if m.flushTo(m.queue.first + 1); m.queue.end-m.queue.first != 1 {
 		t.Fatal("the second write is not waiting")
 	}
 	m.Write(deleted, len(row), nil, true)

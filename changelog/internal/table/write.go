@@ -69,23 +69,23 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 		t.fetchEntry(q.at(n - stride))
 	}
 	if n-q.first >= 2*stride {
-		t.writeFirst()
+		t.flushTo(q.first + 1)
 	}
 }
 
 // flushRow makes the writes that may matter to the row with a hash.
 func (t *Table) flushRow(hash uint32) {
 	for q, n := &t.queue, t.queue.first; n != q.end; n++ {
-		for q.at(n).rowHash() == hash && q.first != n+1 {
-			t.writeFirst()
+		if q.at(n).rowHash() == hash {
+			t.flushTo(n + 1)
 		}
 	}
 }
 
-// holds reports whether a write to the same timer is waiting. Those have their hashes.
+// holds reports whether a write to the same timer is waiting.
 func (q *writeQueue) holds(w *queuedWrite) bool {
 	for n := q.first; n != q.end; n++ {
-		if other := q.at(n); other.hash == w.hash && bytes.Equal(other.key, w.key) {
+		if other := q.at(n); other.rowHash() == w.rowHash() && bytes.Equal(other.key, w.key) {
 			return true
 		}
 	}
@@ -93,15 +93,12 @@ func (q *writeQueue) holds(w *queuedWrite) bool {
 }
 
 // Flush makes the writes that are waiting. The log is complete only after it.
-func (t *Table) Flush() {
-	for t.queue.first != t.queue.end {
-		t.writeFirst()
-	}
-}
+func (t *Table) Flush() { t.flushTo(t.queue.end) }
 
-func (t *Table) writeFirst() {
-	t.queue.first++
-	t.write(t.queue.at(t.queue.first - 1))
+func (t *Table) flushTo(end uint) {
+	for q := &t.queue; q.first != end; q.first++ {
+		t.write(q.at(q.first))
+	}
 }
 
 func (t *Table) write(w *queuedWrite) {
