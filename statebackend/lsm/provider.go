@@ -21,7 +21,8 @@ type provider struct {
 
 	// keysPerStripe, unless 0, lets a test divide a small database.
 	keysPerStripe int64
-	largestWhole  int
+	// largestWhole, unless 0, lets a test have small values stored in pieces.
+	largestWhole int
 }
 
 // OnFS lets tests inject faults, with no Pebble type in Cairn's API. fs must wrap

@@ -54,12 +54,12 @@ func (r *reader) Get(key []byte) (value []byte, found bool, err error) {
 	if found = result == present; result == undecided || isStub(value) {
 		value, found, err = r.getFromPebble(key)
 	}
-	if cap(r.value) > maxKeptValue {
-		r.value = nil
-	}
-	if isStub(value) {
+	switch {
+	case isStub(value):
 		r.value, err = join(r.points, value, r.value)
-	} else {
+	case cap(r.value) > maxKeptValue:
+		r.value = append([]byte{}, value...)
+	default:
 		r.value = append(r.value[:0], value...)
 	}
 	if err := r.d.life.check(err); err != nil || !found {

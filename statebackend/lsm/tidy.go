@@ -94,11 +94,11 @@ func (d *delegate) sampleIsDead(ctx context.Context) (dead bool, err error) {
 	}
 	var live uint64
 	passed := func() uint64 { return it.Stats().InternalStats.KeyBytes + it.Stats().InternalStats.ValueBytes }
-	edge := func(part int) int { return d.groups.Start + d.groups.Len()*part/sampleParts }
 	for part := range sampleParts {
 		mostLive, mostPassed := live+partBytes, passed()+partBytes
-		for group := edge(part); group < edge(part+1) && passed() < mostPassed && ctx.Err() == nil && err == nil; group++ {
-			span := spanOf(ref.Range{Start: group, End: group + 1})
+		share := statebackend.GroupsOf(part, d.groups.Len(), sampleParts)
+		for i := share.Start; i < share.End && passed() < mostPassed && ctx.Err() == nil && err == nil; i++ {
+			span := spanOf(ref.Range{Start: d.groups.Start + i, End: d.groups.Start + i + 1})
 			it.SetBounds(span.Start, span.End)
 			err = visitStored(it, false, func(key, value []byte) bool {
 				live += uint64(len(key) + len(value))
