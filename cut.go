@@ -60,12 +60,12 @@ func (s *Store) cut(trigger Trigger) error {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(s.life, sealed.Open(trigger).Timeout)
-	if target := sealed.Open(trigger).Savepoint; target != nil {
-		if err := s.startSavepoint(ctx, trigger.ID, target, c); err != nil {
-			cancel()
-			s.decline(trigger.ID, c.holdings, checkpoint.SavepointFailed, err)
-			return s.Err() // a bad destination is for whoever asked to hear of, and must not end the task
-		}
+	if target := sealed.Open(trigger).Savepoint; target == nil {
+		s.hurry.begin(trigger.ID) // a savepoint is bulk work itself
+	} else if err := s.startSavepoint(ctx, trigger.ID, target, c); err != nil {
+		cancel()
+		s.decline(trigger.ID, c.holdings, checkpoint.SavepointFailed, err)
+		return s.Err() // a bad destination is for whoever asked to hear of, and must not end the task
 	}
 
 	c.cancel, c.reported = cancel, make(chan struct{})

@@ -16,6 +16,7 @@ import (
 	"github.com/cairn-state/cairn/internal/sealed"
 	"github.com/cairn-state/cairn/internal/store/receipts"
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
+	"github.com/cairn-state/cairn/internal/sys/rightofway"
 	"github.com/cairn-state/cairn/materializer"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/registry"
@@ -51,6 +52,7 @@ func openStore(ctx context.Context, env *environment, a message.Assignment, send
 			Lineage: a.Lineage, Restored: a.Restored, Finished: a.State.Finished, Unaligned: a.Unaligned,
 		},
 		due:       mailbox.NewSignal(),
+		hurry:     hurry{way: rightofway.Of(env.Resources.budget)},
 		nextCut:   a.FirstCut,
 		inFlight:  map[CheckpointID]*cut{},
 		completed: a.Restored,

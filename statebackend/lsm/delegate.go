@@ -13,6 +13,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/cairn-state/cairn/internal/sys/mailbox"
+	"github.com/cairn-state/cairn/internal/sys/rightofway"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -74,7 +75,7 @@ func newDelegate(p provider, config statebackend.Config) *delegate {
 		compacted:    mailbox.NewSignal(),
 	}
 	d.directory.d, d.directory.indexes = d, map[string]heldIndex{}
-	d.fs = &shieldFS{FS: p.FS, life: life, directory: &d.directory}
+	d.fs = &shieldFS{FS: p.FS, life: life, directory: &d.directory, way: rightofway.Of(pool.budget)}
 	d.options = d.newOptions(members, p.Uncompressed)
 	return d
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/cairn-state/cairn/internal/sys/pageflush"
+	"github.com/cairn-state/cairn/internal/sys/rightofway"
 )
 
 const (
@@ -34,6 +35,8 @@ type shieldFS struct {
 	life *lifetime
 	// directory must let go of a table before it is deleted.
 	directory *directory
+	// way is given to checkpoints while tables are written or uploaded.
+	way *rightofway.Way
 }
 
 // absorb latches err.
@@ -127,7 +130,6 @@ type shieldFile struct {
 	shield *shieldFS
 	file   vfs.File      // nil if there is nothing to write to
 	buffer *bufio.Writer // only for a table
-	turn   turn
 }
 
 func (f *shieldFile) Write(p []byte) (int, error) {
@@ -135,8 +137,8 @@ func (f *shieldFile) Write(p []byte) (int, error) {
 	switch {
 	case f.file == nil || f.shield.life.err() != nil:
 	case f.buffer != nil:
+		f.shield.way.Give()
 		_, err = f.buffer.Write(p)
-		f.turn.wrote(len(p))
 	default:
 		_, err = f.file.Write(p)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/record"
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
+	"github.com/cairn-state/cairn/internal/sys/rightofway"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -160,12 +161,25 @@ func (s *snapshot) tableGroups() (map[string]ref.Range, error) {
 func (s *snapshot) open(path string) (reader statebackend.FileReader, err error) {
 	err = s.use(func() error {
 		// Not through the shield, which would turn the end of a table into damage.
-		if reader, err = s.d.fs.FS.Open(path); err != nil {
+		file, err := s.d.fs.FS.Open(path)
+		if err != nil {
 			return s.d.life.fail(blame(path, err))
 		}
+		reader = yieldingReader{file, s.d.fs.way}
 		return nil
 	})
 	return reader, err
+}
+
+// yieldingReader makes the upload of a file give way to checkpoints.
+type yieldingReader struct {
+	statebackend.FileReader
+	way *rightofway.Way
+}
+
+func (r yieldingReader) ReadAt(p []byte, offset int64) (int, error) {
+	r.way.Give()
+	return r.FileReader.ReadAt(p, offset)
 }
 
 func (s *snapshot) Close() error {
