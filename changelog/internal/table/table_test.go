@@ -86,6 +86,18 @@ func TestAppliedDeletesLeaveNothing(t *testing.T) {
 	}
 }
 
+func TestATrimThatCanFreeNothingStopsAfterOneLap(t *testing.T) {
+	m := newModel(t, 0, 1<<20)
+	for range 2000 {
+		m.write(m.anyKey(), false)
+	}
+	m.seal()
+	m.FreezeAll()
+	if twoLaps := 2 * len(m.arena.queue) * minChunk; m.Trim(0, twoLaps) {
+		t.Error("it used up its effort on frozen chunks")
+	}
+}
+
 func TestATimerThatIsSetAgainIsLoggedOnceAndCanBeDeleted(t *testing.T) {
 	m := newModel(t, 0, 1<<20)
 	row := statebackend.AppendHeader(nil, groups.Start, queues)
