@@ -130,6 +130,7 @@ type shieldFile struct {
 	shield *shieldFS
 	file   vfs.File      // nil if there is nothing to write to
 	buffer *bufio.Writer // only for a table
+	turn   turn
 }
 
 func (f *shieldFile) Write(p []byte) (int, error) {
@@ -139,6 +140,7 @@ func (f *shieldFile) Write(p []byte) (int, error) {
 	case f.buffer != nil:
 		f.shield.way.Give()
 		_, err = f.buffer.Write(p)
+		f.turn.wrote(len(p))
 	default:
 		_, err = f.file.Write(p)
 	}
