@@ -42,7 +42,8 @@ func (b *Backend) review(effort int) (excess int, unfinished bool) {
 	log := b.observe()
 	limit := b.limits.table(log)
 	unfinished = b.table.Trim(limit, effort)
-	if b.pools.Random.Spare(limit - b.table.Size()); log > b.limits.share/5 {
+	b.pools.Random.Spare(limit - b.table.Size())
+	if log > b.limits.share/5 {
 		b.pools.Random.Squeeze() // the log takes what the table gives up, but not the same pages
 	}
 	// With a second batch in hand the feeder need not wait for the owner. What is not dirty can
