@@ -126,13 +126,17 @@ func (r *trial) awaitCaughtUp() {
 	}
 }
 
+// awaitMembers waits for the groups of both stages. If a worker fell silent while either was
+// rebalancing, the others would wait to join for a whole session, and kfake would drop them.
 func (r *trial) awaitMembers(members int) {
-	kafkatest.Eventually(r.t, fmt.Sprintf("%d workers share the partitions", members), func() bool {
-		r.done()
-		groups, err := r.Admin.DescribeGroups(r.t.Context(), r.topic)
-		group := groups[r.topic]
-		return err == nil && group.State == "Stable" && len(group.Members) == members && len(group.AssignedPartitions()[r.topic]) == partitions
-	})
+	for name, topic := range map[string]string{r.topic: r.topic, r.topic + "-daily": rekeyedTopic(r.topic)} {
+		kafkatest.Eventually(r.t, fmt.Sprintf("%d workers share the partitions of %s", members, topic), func() bool {
+			r.done()
+			groups, err := r.Admin.DescribeGroups(r.t.Context(), name)
+			group := groups[name]
+			return err == nil && group.State == "Stable" && len(group.Members) == members && len(group.AssignedPartitions()[topic]) == partitions
+		})
+	}
 }
 
 func (r *trial) location(partition int32) storage.Storage {
