@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"maps"
@@ -12,13 +11,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cairn-state/cairn/internal/format/segment"
+	"github.com/cairn-state/cairn/internal/store/objects"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/storage"
 )
 
 const (
-	// batchesPerFold is what a fold has in memory: two downloads, and the result before and after it is joined up.
+	// batchesPerFold is what a fold has in memory: two downloads, the result of one, and the merger's lists.
 	batchesPerFold = 4
 	// minFoldIndexes is what the segments' indexes may take however small the memory.
 	minFoldIndexes = 4 << 20
@@ -110,13 +110,13 @@ func (f *Folder) plan(log []ref.Object, groups ref.Range, depth int) *Log {
 	l := NewLog([]ref.Part{part}, f.Pool, f.Memory)
 	if l.lapWeight, l.batchSize = math.MaxInt64, f.batchSize(); depth > 0 {
 		// Dividing does not shrink a large value. With two segments to a batch, each depth has half as many.
-		l.batchSize = max(l.batchSize, 2*largest)
+		l.oversize = 2 * largest
 	}
 	return l
 }
 
 func (f *Folder) foldBatch(ctx context.Context, batch Batch, shares []share, depth int) error {
-	folded, err := f.merger.Fold(batch.Segments, len(shares), uint64(depth))
+	folded, err := f.merger.Fold(batch.Segments, len(shares), uint64(depth), f.Pool)
 	if err != nil {
 		return err
 	}
@@ -127,7 +127,10 @@ func (f *Folder) foldBatch(ctx context.Context, batch Batch, shares []share, dep
 			continue
 		}
 		puts.Go(func() error {
-			object, err := f.Objects.Put(ctx, bytes.NewReader(data), int64(len(data)))
+			defer f.Pool.Free(data)
+			loan := objects.Lend(data)
+			defer loan.End()
+			object, err := f.Objects.Put(ctx, loan, int64(len(data)))
 			if err != nil {
 				return err
 			}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -175,5 +176,28 @@ func TestAFoldThatFailsAtAnyPutLeavesNothing(t *testing.T) {
 		if !errors.Is(err, errRefused) || b.count() != len(log) {
 			t.Fatalf("put %d gave %v, and left %d objects", put, err, b.count()-len(log))
 		}
+	}
+}
+
+func TestAFoldOfLargeValuesStaysOffTheHeap(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("pools lend from the heap")
+	}
+	const valueSize = 1_000_000
+	b, groups := newBucket(t), ref.Range{End: 1}
+	dir, err := storage.NewDir(t.TempDir())
+	b.must(err)
+	b.Storage = dir
+	log, want := b.churn(groups, 24, 2, valueSize)
+
+	var before, after runtime.MemStats
+	logSize := b.written.Load()
+	runtime.ReadMemStats(&before)
+	folded, err := b.fold(log, groups, valueSize)
+	runtime.ReadMemStats(&after)
+	b.must(err)
+	b.expect(folded, groups, want)
+	if allocated, written := after.TotalAlloc-before.TotalAlloc, b.written.Load()-logSize; int64(allocated) > written/2 {
+		t.Errorf("it allocated %d bytes to write %d", allocated, written)
 	}
 }

@@ -30,7 +30,9 @@ type Log struct {
 	sources              []source
 	pool                 *offheap.Pool
 	batchSize, lapWeight int64
-	requests             int
+	// oversize is what a batch may take instead, if that is more.
+	oversize int64
+	requests int
 }
 
 // Batch is the next segments of some key groups, oldest first.
@@ -59,10 +61,10 @@ func NewLog(parts []ref.Part, pool *offheap.Pool, memory int64) *Log {
 	return l
 }
 
-// Memory returns the bytes of blocks that Download holds at a time.
+// Memory returns the bytes of blocks that Download holds at a time, unless one batch alone is larger.
 func (l *Log) Memory() int64 { return min(l.Size, 2*l.batchSize) }
 
-// Download lends the log to consume, a batch at a time, and fetches each while the one before is being consumed.
+// Download lends the log to consume, a batch at a time, and fetches each while the one before is being consumed, if both fit.
 // A missing or altered segment gives a *ref.DamageError, perhaps only after a part of it has been consumed.
 func (l *Log) Download(ctx context.Context, store storage.Storage, consume func(context.Context, Batch) error) error {
 	for rest := l.sources; len(rest) > 0; {
@@ -76,7 +78,7 @@ func (l *Log) Download(ctx context.Context, store storage.Storage, consume func(
 		if err := group.Wait(); err != nil {
 			return err
 		}
-		if err := l.stream(ctx, store, plan(lap, l.batchSize), consume); err != nil {
+		if err := l.stream(ctx, store, plan(lap, max(l.batchSize, l.oversize)), consume); err != nil {
 			return err
 		}
 	}
@@ -96,7 +98,11 @@ func (l *Log) lapLength(sources []source) int {
 func (l *Log) stream(ctx context.Context, store storage.Storage, batches [][]piece, consume func(context.Context, Batch) error) error {
 	var current Batch
 	defer func() { l.pool.Free(current.data) }()
-	for _, pieces := range append(batches, nil) {
+	for len(batches) > 0 || len(current.Segments) > 0 {
+		var pieces []piece
+		if len(batches) > 0 && (len(current.Segments) == 0 || int64(len(current.data))+sizeOf(batches[0]) <= l.Memory()) {
+			pieces, batches = batches[0], batches[1:]
+		}
 		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(1 + l.requests)
 		if len(current.Segments) > 0 {
@@ -114,11 +120,7 @@ func (l *Log) stream(ctx context.Context, store storage.Storage, batches [][]pie
 
 // fetch returns a batch that is filled once group has ended.
 func (l *Log) fetch(ctx context.Context, store storage.Storage, pieces []piece, group *errgroup.Group) Batch {
-	var size int64
-	for _, p := range pieces {
-		size += p.size
-	}
-	batch := Batch{Segments: make([][]segment.Block, len(pieces)), data: l.pool.Alloc(int(size))}
+	batch := Batch{Segments: make([][]segment.Block, len(pieces)), data: l.pool.Alloc(int(sizeOf(pieces)))}
 	offheap.Populate(batch.data)
 	rest := batch.data
 	for i, p := range pieces {

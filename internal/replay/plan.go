@@ -15,6 +15,13 @@ type piece struct {
 	total int64
 }
 
+func sizeOf(pieces []piece) (size int64) {
+	for _, p := range pieces {
+		size += p.size
+	}
+	return size
+}
+
 // stretch is some key groups, and the size of their blocks.
 type stretch struct {
 	ref.Range

@@ -6,61 +6,90 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/cairn-state/cairn/internal/format/bytekey"
+	"github.com/cairn-state/cairn/internal/sys/offheap"
 )
+
+// way is one of the segments that a fold makes.
+type way struct {
+	blockCursor
+	// start is where the block of the key group at hand begins.
+	start   uint32
+	blocks  []Block
+	segment []byte
+}
 
 // Fold returns segments that stand for several, given oldest first as their blocks, at their place in a log.
 // There is one for each of so many ways, or nil where all cancels out. With one seed, a key always goes the same way.
-func (m *Merger) Fold(segments [][]Block, ways int, seed uint64) ([][]byte, error) {
-	blocks := make([][]Block, ways)
-	for segments = slices.Clone(segments); m.takeGroup(segments); {
-		if err := m.collect(); err != nil {
-			return nil, err
-		}
-		m.rank(AnyOrder)
-		for way, data := range m.encodeOutcome(ways, seed) {
-			if len(data) > 0 {
-				blocks[way] = append(blocks[way], Block{Group: m.blocks[0].Group, Data: data})
-			}
+// The caller frees them to pool.
+func (m *Merger) Fold(segments [][]Block, count int, seed uint64, pool *offheap.Pool) ([][]byte, error) {
+	// Merging twice, to measure and to fill, spares a second copy of the result.
+	ways := make([]way, count)
+	if err := m.pass(segments, ways, seed); err != nil {
+		return nil, err
+	}
+	for _, w := range ways {
+		if size := indexSize(len(w.blocks)) + int(w.at); size > MaxSize {
+			return nil, fmt.Errorf("a folded segment of %d bytes is over the limit of %d", size, MaxSize)
 		}
 	}
-	folded := make([][]byte, ways)
-	for way := range folded {
-		if folded[way] = join(blocks[way]); len(folded[way]) > MaxSize {
-			return nil, fmt.Errorf("a folded segment of %d bytes is over the limit of %d", len(folded[way]), MaxSize)
+	folded := make([][]byte, count)
+	for i, w := range ways {
+		if len(w.blocks) > 0 {
+			start := indexSize(len(w.blocks))
+			folded[i] = pool.Alloc(start + int(w.at))
+			ways[i] = way{blockCursor: blockCursor{at: uint32(start)}, start: uint32(start), blocks: w.blocks[:0], segment: folded[i]}
+			offheap.Populate(folded[i])
+		}
+	}
+	_ = m.pass(segments, ways, seed) // the first found them well formed
+	for _, w := range ways {
+		if w.segment != nil {
+			putIndex(w.segment, w.blocks)
 		}
 	}
 	return folded, nil
 }
 
-// encodeOutcome returns the data of a block for each way.
-func (m *Merger) encodeOutcome(ways int, seed uint64) [][]byte {
-	const maxFieldsSize = 1 + 4 + 5 + 5
-	blocks, previous := make([][]byte, ways), make([]fields, ways)
-	for i := range m.outcome.Len() {
-		it := &m.items[m.outcome.At(i)]
-		change, op := m.change(it), Put
-		if change.Delete {
-			op = Delete
-		} else if it.created {
-			op = Create // so that a later delete still cancels it
+// pass merges the segments, and moves each way past its part of the outcome. A way that has its segment fills it.
+func (m *Merger) pass(segments [][]Block, ways []way, seed uint64) error {
+	for segments = slices.Clone(segments); m.takeGroup(segments); {
+		if err := m.collect(); err != nil {
+			return err
 		}
-		way := xxh3.HashSeed(change.Key, seed) % uint64(ways)
-		data := slices.Grow(blocks[way], maxFieldsSize+len(change.Key)-bytekey.HeaderSize+len(change.Value))
-		blocks[way] = data[:len(data)+previous[way].put(data[len(data):cap(data)], op, change.Key, change.Value)]
+		m.rank(AnyOrder)
+		for i := range m.outcome.Len() {
+			it := &m.items[m.outcome.At(i)]
+			change, op := m.change(it), Put
+			if change.Delete {
+				op = Delete
+			} else if it.created {
+				op = Create // so that a later delete still cancels it
+			}
+			ways[xxh3.HashSeed(change.Key, seed)%uint64(len(ways))].add(op, change.Key, change.Value)
+		}
+		for i := range ways {
+			ways[i].endBlock(m.blocks[0].Group)
+		}
 	}
-	return blocks
+	return nil
 }
 
-// join returns the segment with the blocks, or nil if there are none.
-func join(blocks []Block) []byte {
-	if len(blocks) == 0 {
-		return nil
+func (w *way) add(op Op, key, value []byte) {
+	if w.segment == nil {
+		_, size := w.advance(op, key, value)
+		w.at += uint32(size)
+	} else {
+		w.at += uint32(w.put(w.segment[w.at:], op, key, value))
 	}
-	parts := [][]byte{make([]byte, indexSize(len(blocks)))}
-	putIndex(parts[0], blocks)
-	for _, block := range blocks {
-		parts = append(parts, block.Data)
+}
+
+func (w *way) endBlock(group int) {
+	if w.at == w.start {
+		return
 	}
-	return slices.Concat(parts...)
+	block := Block{Group: group}
+	if w.segment != nil {
+		block.Data = w.segment[w.start:w.at]
+	}
+	w.blocks, w.start, w.fields = append(w.blocks, block), w.at, fields{}
 }
