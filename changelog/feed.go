@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cairn-state/cairn/changelog/internal/table"
+	"github.com/cairn-state/cairn/internal/sys/rightofway"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -85,7 +86,7 @@ func (b *Backend) take(step feedStep) {
 	case err != nil:
 		return
 	case step.batch != nil:
-		err = b.apply(b.ctx, statebackend.Batch{Changes: step.batch.Changes, Bytes: step.batch.Bytes, Restoring: step.restoring})
+		err = b.apply(b.ctx, statebackend.Batch{Changes: step.batch.Changes(b.newTurn()), Bytes: step.batch.Bytes, Restoring: step.restoring})
 	default:
 		err = b.survey(step.survey)
 	}
@@ -104,10 +105,11 @@ func (b *Backend) take(step feedStep) {
 // apply gives up when ctx ends. After an error the delegate may hold a part of the batch.
 func (b *Backend) apply(ctx context.Context, batch statebackend.Batch) error {
 	const checkEvery = 1 << 12
-	changes, count := batch.Changes, 0
+	changes, count, turn := batch.Changes, 0, b.newTurn()
 	batch.Changes = func(yield func(statebackend.Change) bool) {
 		changes(func(change statebackend.Change) bool {
 			count++
+			turn.Did(len(change.Key))
 			return (count%checkEvery != 0 || ctx.Err() == nil) && yield(change)
 		})
 	}
@@ -117,8 +119,15 @@ func (b *Backend) apply(ctx context.Context, batch statebackend.Batch) error {
 func (b *Backend) survey(survey *table.Survey) error {
 	reader := b.config.Delegate.NewReader()
 	span := statebackend.Span{Lower: statebackend.AppendHeader(nil, survey.Groups.Start, 0), Upper: statebackend.AppendHeader(nil, survey.Groups.End, 0)}
-	return errors.Join(reader.Scan(span, survey.Visit), reader.Close())
+	turn := b.newTurn()
+	err := reader.Scan(span, func(key, value []byte) bool {
+		turn.Did(len(key) + len(value))
+		return survey.Visit(key)
+	})
+	return errors.Join(err, reader.Close())
 }
+
+func (b *Backend) newTurn() *rightofway.Turn { return rightofway.Of(b.config.Budget).NewTurn() }
 
 // closeFeed ends what the feeder left, once it has stopped.
 func (b *Backend) closeFeed() error {

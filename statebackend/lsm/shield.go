@@ -53,7 +53,7 @@ func (s *shieldFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File
 	}
 	f := &shieldFile{shield: s, file: file}
 	if strings.HasSuffix(name, tableSuffix) {
-		f.buffer = writeBuffers.Get().(*bufio.Writer)
+		f.buffer, f.turn = writeBuffers.Get().(*bufio.Writer), s.way.NewTurn()
 		f.buffer.Reset(file)
 		if category == compactionCategory { // Other tables are few, and most are gone before the system would write them.
 			f.buffer.Reset(pageflush.NewWriter(file))
@@ -129,8 +129,9 @@ var writeBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 2
 type shieldFile struct {
 	shield *shieldFS
 	file   vfs.File      // nil if there is nothing to write to
-	buffer *bufio.Writer // only for a table
-	turn   turn
+	// Only a table has these.
+	buffer *bufio.Writer
+	turn   *rightofway.Turn
 }
 
 func (f *shieldFile) Write(p []byte) (int, error) {
@@ -138,9 +139,8 @@ func (f *shieldFile) Write(p []byte) (int, error) {
 	switch {
 	case f.file == nil || f.shield.life.err() != nil:
 	case f.buffer != nil:
-		f.shield.way.Give()
 		_, err = f.buffer.Write(p)
-		f.turn.wrote(len(p))
+		f.turn.Did(len(p))
 	default:
 		_, err = f.file.Write(p)
 	}

@@ -3,10 +3,12 @@ package table
 import (
 	"bytes"
 	"encoding/binary"
+	"iter"
 	"sync"
 
 	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/sys/keysort"
+	"github.com/cairn-state/cairn/internal/sys/rightofway"
 	"github.com/cairn-state/cairn/statebackend"
 )
 
@@ -24,7 +26,7 @@ func classOf(key []byte) uint64 {
 	return uint64(binary.BigEndian.Uint16(key))<<32 | uint64(bytekey.StateOf(key))
 }
 
-func (b *Batch) sort(s *sorting) {
+func (b *Batch) sort(s *sorting, turn *rightofway.Turn) {
 	s.entries.Truncate(0)
 	s.graves.Truncate(0)
 	for number, c := range b.chunks {
@@ -38,17 +40,29 @@ func (b *Batch) sort(s *sorting) {
 			}
 			offset += e.size()
 		}
+		turn.Did(len(c.data) / 8) // most of an entry is not read
 	}
-	keyOf := func(item uint32) []byte { return b.at(item).key()[bytekey.HeaderSize:] }
+	keyOf := func(item uint32) []byte {
+		key := b.at(item).key()
+		turn.Did(len(key))
+		return key[bytekey.HeaderSize:]
+	}
 	s.entries.Sort(keyOf)
 	s.graves.Sort(keyOf)
 }
 
-// Changes yields the changes in order of key. Each is lent until the next.
-func (b *Batch) Changes(yield func(statebackend.Change) bool) {
-	s := sortings.Get().(*sorting)
-	defer sortings.Put(s)
-	b.sort(s)
+// Changes yields the changes in order of key. Each is lent until the next. Sorting them is bulk work, paced by turn.
+func (b *Batch) Changes(turn *rightofway.Turn) iter.Seq[statebackend.Change] {
+	return func(yield func(statebackend.Change) bool) {
+		s := sortings.Get().(*sorting)
+		defer sortings.Put(s)
+		b.sort(s, turn)
+		b.merge(s, yield)
+	}
+}
+
+// merge yields the cells of the sorted entries, and the sorted graves among them.
+func (b *Batch) merge(s *sorting, yield func(statebackend.Change) bool) {
 	graves := 0
 	// gravesBelow yields the graves up to a key, whose own cell is the newer, or all of them for nil.
 	gravesBelow := func(key []byte) bool {

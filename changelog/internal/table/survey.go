@@ -43,7 +43,7 @@ func (t *Table) groupsOf(shard int) ref.Range {
 }
 
 // Visit takes the delegate's next key, and declines once there have been too many.
-func (s *Survey) Visit(key, _ []byte) bool {
+func (s *Survey) Visit(key []byte) bool {
 	rowSize, _ := bytekey.RowSize(key)
 	if hash := hashOf(key[:rowSize]); len(s.hashes) == 0 || hash != s.hashes[len(s.hashes)-1] {
 		s.hashes = append(s.hashes, hash)

@@ -14,6 +14,7 @@ import (
 	"github.com/cairn-state/cairn/internal/format/bytekey"
 	"github.com/cairn-state/cairn/internal/format/segment"
 	"github.com/cairn-state/cairn/internal/sys/offheap"
+	"github.com/cairn-state/cairn/internal/sys/rightofway"
 	"github.com/cairn-state/cairn/ref"
 	"github.com/cairn-state/cairn/statebackend"
 )
@@ -435,7 +436,7 @@ func (m *model) apply() {
 	}
 	var last []byte
 	batch := m.frozen[0]
-	for change := range batch.Changes {
+	for change := range batch.Changes(new(rightofway.Way).NewTurn()) {
 		if bytes.Compare(last, change.Key) >= 0 {
 			m.t.Fatalf("in a batch, %x follows %x", change.Key, last)
 		}
@@ -466,7 +467,7 @@ func (m *model) survey() {
 	i := m.IntN(len(m.shards))
 	s := &Survey{shard: i, limit: m.IntN(1000)}
 	for _, key := range slices.Sorted(maps.Keys(m.delegate)) {
-		if m.groupsOf(i).Contains(bytekey.GroupOf([]byte(key))) && !s.Visit([]byte(key), nil) {
+		if m.groupsOf(i).Contains(bytekey.GroupOf([]byte(key))) && !s.Visit([]byte(key)) {
 			break
 		}
 	}
