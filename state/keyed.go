@@ -100,15 +100,15 @@ func (s *keyed[K, V]) locateAll(keys []K) ([][]byte, error) {
 // prefetchChunk is how many located keys share one allocation.
 const prefetchChunk = 64
 
-func (s *keyed[K, V]) get(whole []byte, read rawstate.Read) (value V, found bool, err error) {
+func (s *keyed[K, V]) get(value *V, whole []byte, read rawstate.Read) (found bool, err error) {
 	stored, found, err := s.table.Get(whole, read)
 	if found && err == nil {
-		value, err = s.values.decode(stored)
+		err = s.values.decodeInto(value, stored)
 	}
-	return value, found && err == nil, err
+	return found && err == nil, err
 }
 
-func (s *keyed[K, V]) put(whole []byte, value V) error {
+func (s *keyed[K, V]) put(whole []byte, value *V) error {
 	stored, err := s.values.encode(s.table.Stamp(whole), value)
 	if err != nil {
 		return err

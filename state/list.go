@@ -35,7 +35,7 @@ func (l *List[K, V]) Append(key K, values ...V) error {
 	if err != nil {
 		return l.fail(err)
 	}
-	stored, err := l.values.encode(l.table.Stamp(row), values[0])
+	stored, err := l.values.encode(l.table.Stamp(row), &values[0])
 	if err == nil {
 		err = l.table.Append(row, stored)
 	}

@@ -74,7 +74,7 @@ func (m *Map[K, M, V]) read(key K, mapKey M, read rawstate.Read) (value V, found
 	defer m.table.Guard().Leave()
 	whole, err := m.locateEntry(key, mapKey)
 	if err == nil {
-		value, found, err = m.get(whole, read)
+		found, err = m.get(&value, whole, read)
 	}
 	return value, found, m.fail(err)
 }
@@ -87,7 +87,7 @@ func (m *Map[K, M, V]) Put(key K, mapKey M, value V) error {
 	defer m.table.Guard().Leave()
 	whole, err := m.locateEntry(key, mapKey)
 	if err == nil {
-		err = m.put(whole, value)
+		err = m.put(whole, &value)
 	}
 	return m.fail(err)
 }
@@ -143,7 +143,7 @@ func (m *Map[K, M, V]) scan(key K, span *Span[M], read rawstate.Read, yield func
 	for scanner.Next() {
 		var entry Entry[M, V]
 		if entry.Key, err = m.mapKeys.decodeMember(scanner.Key); err == nil {
-			entry.Value, err = m.values.decode(scanner.Value)
+			err = m.values.decodeInto(&entry.Value, scanner.Value)
 		}
 		if !yieldOutside(m.table.Guard(), yield, entry, m.fail(err)) || err != nil {
 			return
@@ -176,7 +176,8 @@ func (m *Map[K, M, V]) Merge(combine func(a, b V) V, target K, sources ...K) err
 		var whole, moved []byte
 		move := func(member, value []byte) error {
 			whole, moved = append(append(whole[:0], target...), member...), append(moved[:0], value...)
-			a, found, err := m.get(whole, rawstate.Peek)
+			var a V
+			found, err := m.get(&a, whole, rawstate.Peek)
 			if err != nil {
 				return err
 			}
@@ -187,7 +188,7 @@ func (m *Map[K, M, V]) Merge(combine func(a, b V) V, target K, sources ...K) err
 			if err != nil {
 				return err
 			}
-			return m.put(whole, combineOutside(m.table.Guard(), combine, a, b))
+			return m.put(whole, new(combineOutside(m.table.Guard(), combine, a, b)))
 		}
 		for i := 0; err == nil && i < len(sources); i++ {
 			err = m.table.Drain(sources[i], statebackend.Span{}, move)

@@ -132,7 +132,7 @@ func (c *Cell[V]) Set(value V) error {
 		return named(c.elements.list.Name, err)
 	}
 	defer c.elements.list.Guard().Leave()
-	stored, err := c.elements.values.encode(layout.Header{}, value)
+	stored, err := c.elements.values.encode(layout.Header{}, &value)
 	if err = cmp.Or(c.check(), err); err == nil {
 		err = c.elements.list.SetOnly(stored)
 	}
@@ -195,7 +195,7 @@ func (b *BroadcastMap[K, V]) Put(key K, value V) error {
 	if err != nil {
 		return err
 	}
-	stored, err := b.values.encode(layout.Header{}, value)
+	stored, err := b.values.encode(layout.Header{}, &value)
 	if err == nil {
 		err = b.entries.Put(encoded, stored)
 	}

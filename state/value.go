@@ -72,7 +72,7 @@ func (s *single[K, V]) read(key K, read rawstate.Read) (value V, found bool, err
 	defer s.table.Guard().Leave()
 	whole, err := s.locate(key)
 	if err == nil {
-		value, found, err = s.get(whole, read)
+		found, err = s.get(&value, whole, read)
 	}
 	return value, found, s.fail(err)
 }
@@ -84,7 +84,7 @@ func (s *single[K, V]) set(key K, value V) error {
 	defer s.table.Guard().Leave()
 	whole, err := s.locate(key)
 	if err == nil {
-		err = s.put(whole, value)
+		err = s.put(whole, &value)
 	}
 	return s.fail(err)
 }
@@ -94,13 +94,15 @@ func (s *single[K, V]) mergeWith(combine func(a, b V) V, target K, sources []K) 
 		return s.fail(errNoFunc)
 	}
 	return s.merge(target, sources, func(target []byte, sources [][]byte) error {
-		merged, have, err := s.get(target, rawstate.Peek)
+		var merged V
+		have, err := s.get(&merged, target, rawstate.Peek)
 		if err != nil {
 			return err
 		}
 		var taken [][]byte
 		for _, source := range sources {
-			value, found, err := s.get(source, rawstate.Peek)
+			var value V
+			found, err := s.get(&value, source, rawstate.Peek)
 			if err != nil {
 				return err
 			}
@@ -113,7 +115,7 @@ func (s *single[K, V]) mergeWith(combine func(a, b V) V, target K, sources []K) 
 			merged, have, taken = value, true, append(taken, source)
 		}
 		if len(taken) > 0 {
-			err = s.put(target, merged)
+			err = s.put(target, &merged)
 		}
 		for i := 0; err == nil && i < len(taken); i++ {
 			err = s.table.Delete(taken[i])

@@ -58,7 +58,7 @@ func declareValues[V any](description *catalog.State, c codec.Codec[V]) (valueCo
 }
 
 // encode lends its result until the next call.
-func (c *valueCodec[V]) encode(stamp layout.Header, value V) ([]byte, error) {
+func (c *valueCodec[V]) encode(stamp layout.Header, value *V) ([]byte, error) {
 	stamp.Version = c.version
 	buffer := c.buffer
 	if buffer == nil {
@@ -68,7 +68,7 @@ func (c *valueCodec[V]) encode(stamp layout.Header, value V) ([]byte, error) {
 	}
 	stored := layout.AppendHeader(buffer[:0], stamp)
 	headerSize := len(stored)
-	stored, err := c.current.Append(stored, value)
+	stored, err := c.current.Append(stored, *value)
 	if err != nil {
 		return nil, fmt.Errorf("encoding a value: %w", err)
 	}
@@ -86,8 +86,8 @@ func (c *valueCodec[V]) encode(stamp layout.Header, value V) ([]byte, error) {
 // encodeAll returns new slices.
 func (c *valueCodec[V]) encodeAll(stamp layout.Header, values []V) ([][]byte, error) {
 	all := make([][]byte, len(values))
-	for i, value := range values {
-		stored, err := c.encode(stamp, value)
+	for i := range values {
+		stored, err := c.encode(stamp, &values[i])
 		if err != nil {
 			return nil, err
 		}
@@ -97,17 +97,23 @@ func (c *valueCodec[V]) encodeAll(stamp layout.Header, values []V) ([][]byte, er
 }
 
 func (c *valueCodec[V]) decode(stored []byte) (value V, err error) {
+	err = c.decodeInto(&value, stored)
+	return value, err
+}
+
+// decodeInto spares a struct the copy at each return. After an error the value is zero.
+func (c *valueCodec[V]) decodeInto(value *V, stored []byte) (err error) {
 	switch header, payload, ok := layout.CutHeader(stored); {
 	case ok && header.Version == c.version:
-		value, err = c.current.Decode(payload)
+		*value, err = c.current.Decode(payload)
 	case ok && header.Version < c.version:
-		value, err = c.versioned.DecodeVersion(int(header.Version), payload)
+		*value, err = c.versioned.DecodeVersion(int(header.Version), payload)
 	default:
 		err = rawstate.ErrMalformed
 	}
 	if err != nil {
-		var zero V
-		return zero, fmt.Errorf("decoding a value: %w", err)
+		*value = *new(V)
+		return fmt.Errorf("decoding a value: %w", err)
 	}
-	return value, nil
+	return nil
 }

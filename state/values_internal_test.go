@@ -17,7 +17,7 @@ func TestLargeValuesShareABufferUntilTheCollectorTakesIt(t *testing.T) {
 	if all, err := values.encodeAll(layout.Header{}, large); err != nil || !bytes.HasSuffix(all[0], large[0]) || !bytes.HasSuffix(all[1], large[1]) {
 		t.Fatalf("one value overwrote the other, or: %v", err)
 	}
-	if allocations := testing.AllocsPerRun(3, func() { _, _ = values.encode(layout.Header{}, large[0]) }); allocations > 0 {
+	if allocations := testing.AllocsPerRun(3, func() { _, _ = values.encode(layout.Header{}, &large[0]) }); allocations > 0 {
 		t.Errorf("each large value takes %v allocations", allocations)
 	}
 	if runtime.GC(); values.large.Value() != nil || values.buffer != nil {
