@@ -93,12 +93,13 @@ func (p *pool) leave() {
 }
 
 // unneeded returns the part of the cache that is left by twice the filters and indexes, and a
-// third for the rest. The changelogs cache the values, and make better use of its memory.
+// quarter for the memtables. The changelogs cache the values, and make better use of its memory.
 func (p *pool) unneeded() int64 {
 	const bytesPerIndexByte = 64
 	keys := p.upperKeys.Load() + p.bottomKeys.Load()
-	indexes := max(p.tableBytes.Load()/bytesPerIndexByte, p.directoryBytes.Load()) // tables that compress well have more
-	needed := max(minCacheSize, p.cache.MaxSize()/3) + 2*(indexes+keys*filterBitsPerKey/8)
+	// The directories hold both, and show if tables compress so well that they have more.
+	lookups := max(p.tableBytes.Load()/bytesPerIndexByte+keys*filterBitsPerKey/8, p.directoryBytes.Load())
+	needed := max(minCacheSize, p.cache.MaxSize()/4+2*lookups)
 	return max(0, p.cache.MaxSize()-needed)
 }
 

@@ -216,7 +216,12 @@ func TestTheCacheTakesItsMemoryBackAsTheTablesGrow(t *testing.T) {
 	if lent := budget.Changelog() - plain; lent < budget.Delegates()/3 || lent > budget.Delegates() {
 		t.Errorf("an empty cache lends %d of %d bytes", lent, budget.Delegates())
 	}
-	p.bottomKeys.Add(10_000_000)
+	p.bottomKeys.Add(1_000_000)
+	p.directoryBytes.Add(2 << 20)
+	if p.growCache(); shrunk {
+		t.Error("the cache grew for filters and indexes that fit it twice")
+	}
+	p.bottomKeys.Add(9_000_000)
 	if p.growCache(); budget.Changelog() != plain || !shrunk {
 		t.Errorf("beside large tables the changelog has %d bytes, not %d; told: %v", budget.Changelog(), plain, shrunk)
 	}
