@@ -29,7 +29,7 @@ func (s *Store) receive(command message.Command) {
 	case command.Completed != nil:
 		s.learnCompleted(command.Completed)
 	case command.Aborted != nil:
-		s.hurry.end(*command.Aborted)
+		s.wayClaim.end(*command.Aborted)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if c := s.inFlight[*command.Aborted]; c != nil {
@@ -71,7 +71,7 @@ func (s *Store) learnCompleted(id *CheckpointID) {
 	if !news {
 		return
 	}
-	s.hurry.end(*id)
+	s.wayClaim.end(*id)
 	s.materializer.Completed(*id)
 	for _, h := range hooks {
 		if h.Completed != nil {

@@ -62,7 +62,7 @@ func (s *Store) cut(trigger Trigger) error {
 	ctx, cancel := context.WithTimeout(s.life, sealed.Open(trigger).Timeout)
 	// A savepoint is bulk work itself, so only a plain checkpoint gets the right of way.
 	if target := sealed.Open(trigger).Savepoint; target == nil {
-		s.hurry.begin(trigger.ID)
+		s.wayClaim.begin(trigger.ID)
 	} else if err := s.startSavepoint(ctx, trigger.ID, target, c); err != nil {
 		cancel()
 		s.decline(trigger.ID, c.holdings, checkpoint.SavepointFailed, err)

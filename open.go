@@ -52,7 +52,7 @@ func openStore(ctx context.Context, env *environment, a message.Assignment, send
 			Lineage: a.Lineage, Restored: a.Restored, Finished: a.State.Finished, Unaligned: a.Unaligned,
 		},
 		due:       mailbox.NewSignal(),
-		hurry:     hurry{way: rightofway.Of(env.Resources.budget)},
+		wayClaim:  wayClaim{way: rightofway.Of(env.Resources.budget)},
 		nextCut:   a.FirstCut,
 		inFlight:  map[CheckpointID]*cut{},
 		completed: a.Restored,

@@ -57,7 +57,7 @@ type Store struct {
 	due         mailbox.Signal
 	restoreTime time.Duration
 	lastPause   atomic.Duration
-	hurry       hurry
+	wayClaim    wayClaim
 
 	// cutting is held while a cut is taken, hooks included. It guards saving.
 	cutting guard.Guard
