@@ -20,8 +20,8 @@ type Turn struct {
 	until time.Time
 }
 
-// NewTurn returns a turn for one goroutine.
-func (w *Way) NewTurn() *Turn { return &Turn{way: w} }
+// NewTurn returns a turn for one goroutine. It looks at the way at once, since many short jobs add up.
+func (w *Way) NewTurn() *Turn { return &Turn{way: w, done: stepSize} }
 
 // Did is called after each small step, with the bytes that it dealt with.
 func (t *Turn) Did(bytes int) {

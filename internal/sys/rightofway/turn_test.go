@@ -13,6 +13,7 @@ func TestATurnGivesWayAfterEachStep(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var w Way
 		turn, start := w.NewTurn(), time.Now()
+		turn.Did(0)
 		w.Claim()
 		if turn.Did(stepSize - 1); time.Since(start) != 0 {
 			t.Errorf("it waited %v within a step", time.Since(start))
