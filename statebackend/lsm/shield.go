@@ -128,7 +128,7 @@ var writeBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 2
 // shieldFile is a file that is written from start to end, and never fails.
 type shieldFile struct {
 	shield *shieldFS
-	file   vfs.File      // nil if there is nothing to write to
+	file   vfs.File // nil if there is nothing to write to
 	// Only a table has these.
 	buffer *bufio.Writer
 	turn   *rightofway.Turn
