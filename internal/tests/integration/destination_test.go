@@ -74,7 +74,7 @@ func TestALongSavepointDoesNotKeepTheGarbageOfOtherTasks(t *testing.T) {
 		c.commit(numbered(20, "1")...)
 		release := c.hold(0)
 		saving := c.beginSavepoint(destination, cairn.SavepointOptions{})
-		synctest.Wait()
+		settle()
 		acknowledgement := release()[0]
 
 		var stored [2]int

@@ -41,6 +41,13 @@ func inBubble(t *testing.T, test func(t *testing.T, s *site)) {
 	synctest.Test(t, func(t *testing.T) { test(t, newSite(t)) })
 }
 
+// settle is synctest.Wait for a test that expects a base or a savepoint. That work sleeps while
+// it gives way to a checkpoint, which Wait alone would take for rest.
+func settle() {
+	time.Sleep(time.Second)
+	synctest.Wait()
+}
+
 func newSite(t *testing.T) *site {
 	s := &site{t: t, options: cairn.Options{
 		Delegate:  memory.New(),

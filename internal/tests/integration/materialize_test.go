@@ -258,7 +258,7 @@ func TestALargeLogMakesARunDue(t *testing.T) {
 		store := s.open()
 		for _, want := range []uint64{0, 1} {
 			store.commit(noise("k", 30, 1000)...)
-			synctest.Wait()
+			settle()
 			equal(t, "bases", store.Stats().Materializer.Materializations, want)
 		}
 	})
