@@ -10,6 +10,7 @@ import "slices"
 // emptied and freed; the entries of any other stay where they are.
 func (t *Table) Trim(limit, effort int) (unfinished bool) {
 	a := &t.arena
+	t.reviewRepeats(limit)
 	for i := range t.shards {
 		effort -= t.reviewSeating(&t.shards[i], limit, effort)
 		if f := &t.shards[i].filter; len(f.words) > t.filterSize {

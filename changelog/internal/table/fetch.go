@@ -54,7 +54,7 @@ func (c *scout) pass(offset int) {
 
 // fetchSlot and then fetchEntry ask for what a write will look up, unless that has been done.
 func (t *Table) fetchSlot(w *queuedWrite) {
-	if w.page == unplaced {
+	if w.page == unplaced && w.repeatHash == 0 {
 		t.shardOf(w.key).fetch(w.key, w.rowHash())
 	}
 }
@@ -69,6 +69,12 @@ func (s *shard) fetch(key []byte, hash uint32) {
 }
 
 func (t *Table) fetchEntry(w *queuedWrite) {
+	if w.repeatHash != 0 {
+		if t.repeats.slotOf(w.key, w.repeatHash) == nil {
+			new(row).place(t, w)
+		}
+		return
+	}
 	s := t.shardOf(w.key)
 	if w.page != unplaced || s.seats.serves(w.key) {
 		return

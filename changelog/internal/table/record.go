@@ -5,6 +5,13 @@ import "github.com/cairn-state/cairn/internal/format/segment"
 // record logs a change, and returns the key's next cell unless the old one still serves.
 // That is unknown if nothing need be kept. Unlike value, its value cannot move while being stored.
 func (t *Table) record(s *shard, old cell, key, value []byte, deleted bool) (next cell, changed bool) {
+	if isQueue(key) {
+		if deleted || len(value) > 0 {
+			t.repeats.remove(key)
+		} else {
+			t.repeats.add(key, old.present())
+		}
+	}
 	held := t.log.Holds(old.stamp())
 	if deleted && old.is(absent) {
 		return old, false

@@ -40,13 +40,14 @@ type Table struct {
 	directories numbered[[]fence]
 
 	pageSize, filterSize int
-	// overhead is the memory outside the arena: indexes, filters and directories.
+	// overhead is the memory outside the arena: indexes, filters, directories and repeats.
 	overhead int
 	// unpruned lists chunks whose deletes have been applied.
 	unpruned []int
 	// lent is the entry whose value the last Get returned.
-	lent  address
-	queue writeQueue
+	lent    address
+	queue   writeQueue
+	repeats repeats
 	// members and key are working space.
 	members []member
 	key     []byte
@@ -100,6 +101,7 @@ func (t *Table) Free() {
 		t.arena.Random.Free(t.shards[i].index.slots)
 		t.arena.Random.Free(t.shards[i].filter.words)
 	}
+	t.resizeRepeats(0, 0)
 	t.arena.free()
 	*t = Table{}
 }

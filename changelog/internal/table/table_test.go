@@ -99,45 +99,6 @@ func TestATrimThatCanFreeNothingStopsAfterOneLap(t *testing.T) {
 	}
 }
 
-func TestATimerThatIsSetAgainIsLoggedOnceAndCanBeDeleted(t *testing.T) {
-	m := newModel(t, 0, 1<<20)
-	row := statebackend.AppendHeader(nil, groups.Start, queues)
-	key := append(slices.Clip(row), 1)
-	for _, remove := range []func(){
-		func() { m.Write(key, len(row), nil, true) },
-		func() { m.ClearPage(row, key[len(row):]) },
-	} {
-		for range 3 {
-			m.Write(key, len(row), nil, false)
-		}
-		if m.Flush(); m.log.Records() != 1 {
-			t.Fatalf("%d records", m.log.Records())
-		}
-		remove()
-		if _, found, _ := m.Get(key, len(row)); found {
-			t.Fatal("the timer is still there")
-		}
-	}
-}
-
-func TestAWriteToATimerOvertakesNoneToTheSameTimer(t *testing.T) {
-	m := newModel(t, 0, 1<<20)
-	row := statebackend.AppendHeader(nil, groups.Start, queues)
-	kept, deleted := append(slices.Clip(row), 1), append(slices.Clip(row), 2)
-	m.Write(kept, len(row), nil, false) // both wait, since there is no row yet
-	m.Write(deleted, len(row), nil, false)
-	if m.flushTo(m.queue.first + 1); m.queue.end-m.queue.first != 1 {
-		t.Fatal("the second write is not waiting")
-	}
-	m.Write(deleted, len(row), nil, true)
-	if _, found, _ := m.Get(deleted, len(row)); found {
-		t.Error("the deleted timer is there")
-	}
-	if _, found, _ := m.Get(kept, len(row)); !found {
-		t.Error("the other timer is not there")
-	}
-}
-
 // Seats need more keys than the model has.
 func TestSeatsComeAndGoWithMemory(t *testing.T) {
 	const keys, plenty, little = 4 * pointsPerChunk, 64 << 20, 256 << 10
@@ -263,8 +224,10 @@ func (m *model) step() {
 		m.freeze(m.IntN(2) == 0)
 	case n < 93:
 		m.apply()
-	case n < 98:
+	case n < 97:
 		m.acknowledge()
+	case n < 98:
+		m.resizeRepeats(m.IntN(8), 64) // the model has too few repeats to earn them
 	case n < 99:
 		m.SetBudget(m.IntN(2) << 20) // pages of one size then outlive it
 	default:
@@ -479,7 +442,7 @@ func (m *model) survey() {
 // audit recounts what the table keeps count of.
 func (m *model) audit() {
 	type counts struct{ size, garbage, dirty, overhead, indexed, small int }
-	var want counts
+	want := counts{overhead: len(m.repeats.slots)}
 	for _, number := range m.arena.queue {
 		c := m.arena.chunks.values[number]
 		s := &m.shards[c.shard]

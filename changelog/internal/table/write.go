@@ -31,6 +31,8 @@ type queuedWrite struct {
 	deleted bool
 	// hash is that of the row, or 0 until it is needed.
 	hash uint32
+	// repeatHash is that of the whole key, if the write may be a repeat, or else 0.
+	repeatHash uint32
 }
 
 func (w *queuedWrite) row() []byte { return w.key[:w.rowSize] }
@@ -54,8 +56,8 @@ func (t *Table) Write(key []byte, rowSize int, value []byte, deleted bool) {
 	}
 	q := &t.queue
 	n, w := q.end, q.at(q.end)
-	w.key, w.value, w.rowSize, w.page, w.deleted, w.hash = key, value, rowSize, unplaced, deleted, 0
-	if isTimer(key) && t.writeAtEnd(w) {
+	w.key, w.value, w.rowSize, w.page, w.deleted, w.hash, w.repeatHash = key, value, rowSize, unplaced, deleted, 0, 0
+	if isTimer(key) && t.writeTimer(w) {
 		return
 	}
 	w.data = append(append(w.data[:0], key...), value...)
@@ -104,7 +106,7 @@ func (t *Table) flushTo(end uint) {
 func (t *Table) write(w *queuedWrite) {
 	if s := t.shardOf(w.key); isPoint(w.key) {
 		t.writePoint(s, w)
-	} else {
+	} else if w.repeatHash == 0 || !t.repeats.absorbs(w) {
 		t.writeMember(s, w)
 	}
 }
