@@ -70,6 +70,8 @@ type chunk struct {
 	deletes bool
 	// states has the stateBit of every entry.
 	states uint64
+	// next is the chunk behind it in the queue.
+	next int
 }
 
 func stateBit(key []byte) uint64 { return 1 << (bytekey.StateOf(key) % 64) }
@@ -78,9 +80,10 @@ func stateBit(key []byte) uint64 { return 1 << (bytekey.StateOf(key) % 64) }
 // is freed as a whole, so free space never fragments.
 type arena struct {
 	offheap.Pools
-	chunks   numbered[chunk]
-	queue    []int // numbers, in the order in which Trim comes to them
-	maxChunk int
+	chunks numbered[chunk]
+	// So many chunks are queued, from first to last, in the order in which Trim comes to them.
+	queued, first, last int
+	maxChunk            int
 	// size adds up that of the chunks, and seats that of the seats among them. Free seats are not garbage.
 	size, seats, garbage int
 }
@@ -104,7 +107,7 @@ func (t *Table) alloc(s *shard, key []byte, size int) spot {
 	if number == 0 || len(a.chunks.values[number].data)+size > int(a.chunks.values[number].size) {
 		// Small chunks keep a small table small. A huge one must spare the numbers.
 		usual := powerOfTwo(max(a.size/64, 8*size), minChunk, a.maxChunk)
-		if 4*size <= usual || size <= usual && len(a.queue) > 1<<offsetBits {
+		if 4*size <= usual || size <= usual && a.queued > 1<<offsetBits {
 			number = a.addChunk(chunk{size: int32(usual), shard: uint8(s.number)})
 			*head = number
 		} else {
@@ -124,8 +127,31 @@ func (t *Table) alloc(s *shard, key []byte, size int) spot {
 func (a *arena) addChunk(c chunk) int {
 	c.data = a.poolOf(&c).Alloc(int(c.size))[:0]
 	number := a.chunks.add(c)
-	a.queue, a.size = append(a.queue, number), a.size+int(c.size)
+	a.size += int(c.size)
+	a.enqueue(number)
 	return number
+}
+
+func (a *arena) enqueue(number int) {
+	if a.queued == 0 {
+		a.first = number
+	} else {
+		a.chunks.values[a.last].next = number
+	}
+	a.last, a.queued = number, a.queued+1
+}
+
+func (a *arena) dequeue() (number int) {
+	number = a.first
+	a.first, a.queued = a.chunks.values[number].next, a.queued-1
+	return number
+}
+
+// queue yields the chunks' numbers in order.
+func (a *arena) queue(yield func(int) bool) {
+	for i, number := 0, a.first; i < a.queued && yield(number); i++ {
+		number = a.chunks.values[number].next
+	}
 }
 
 func (a *arena) discard(addr address, size int) {
@@ -150,8 +176,8 @@ func (a *arena) dropChunk(number int) {
 }
 
 func (a *arena) free() {
-	for _, number := range a.queue {
-		a.dropChunk(number)
+	for a.queued > 0 {
+		a.dropChunk(a.dequeue())
 	}
 }
 

@@ -68,7 +68,7 @@ func (t *Table) FreezeMost() *Batch {
 
 func (t *Table) freeze(shards []shard) *Batch {
 	b := &Batch{Bytes: dirtyIn(shards), shards: shards, until: t.log.Start()}
-	for _, number := range t.arena.queue {
+	for number := range t.arena.queue {
 		c := &t.arena.chunks.values[number]
 		if i := int(c.shard) - shards[0].number; i >= 0 && i < len(shards) && c.newest >= shards[i].frozen {
 			c.frozenUntil, c.frozenSize = b.until, int32(len(c.data))

@@ -22,17 +22,16 @@ func (t *Table) Trim(limit, effort int) (unfinished bool) {
 	}
 	const laps = maxHeat + 1
 	// A whole lap of chunks that it must pass by would only be repeated.
-	for turns, passed := laps*len(a.queue), 0; turns > 0 && passed < len(a.queue); turns-- {
+	for turns, passed := laps*a.queued, 0; turns > 0 && passed < a.queued; turns-- {
 		if t.Size() <= limit && a.garbage <= max((a.size-a.seats)/2, a.maxChunk) {
 			return false
 		} else if effort <= 0 {
 			return true
 		}
-		number := a.queue[0]
-		a.queue = a.queue[1:]
+		number := a.dequeue()
 		looked, freed := t.trimChunk(number, limit)
 		if effort -= looked + minChunk; !freed {
-			a.queue = append(a.queue, number)
+			a.enqueue(number)
 		}
 		if passed++; looked > 0 || freed {
 			passed = 0

@@ -36,7 +36,7 @@ func (t *Table) List(o *Overlay, from []byte) {
 	keyOf := func(item uint32) []byte { return rowAt(item)[bytekey.HeaderSize:] }
 	end := statebackend.AppendHeader(nil, t.groupsOf(s.number).End, 0)
 	size, limit := 0, 64*a.maxChunk
-	for _, number := range a.queue {
+	for number := range a.queue {
 		if c := &a.chunks.values[number]; int(c.shard) != s.number || c.newest < s.applied || c.states&stateBit(from) == 0 {
 			continue
 		}

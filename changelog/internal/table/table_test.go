@@ -94,7 +94,7 @@ func TestATrimThatCanFreeNothingStopsAfterOneLap(t *testing.T) {
 	}
 	m.seal()
 	m.FreezeAll()
-	if twoLaps := 2 * len(m.arena.queue) * minChunk; m.Trim(0, twoLaps) {
+	if twoLaps := 2 * m.arena.queued * minChunk; m.Trim(0, twoLaps) {
 		t.Error("it used up its effort on frozen chunks")
 	}
 }
@@ -443,7 +443,7 @@ func (m *model) survey() {
 func (m *model) audit() {
 	type counts struct{ size, garbage, dirty, overhead, indexed, small int }
 	want := counts{overhead: len(m.repeats.slots)}
-	for _, number := range m.arena.queue {
+	for number := range m.arena.queue {
 		c := m.arena.chunks.values[number]
 		s := &m.shards[c.shard]
 		want.size, want.garbage = want.size+int(c.size), want.garbage+len(c.data)
