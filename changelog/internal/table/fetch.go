@@ -70,7 +70,7 @@ func (s *shard) fetch(key []byte, hash uint32) {
 
 func (t *Table) fetchEntry(w *queuedWrite) {
 	if w.repeatHash != 0 {
-		if t.repeats.slotOf(w.key, w.repeatHash) == nil {
+		if !t.repeats.absorbs(w) {
 			new(row).place(t, w)
 		}
 		return

@@ -53,12 +53,7 @@ func (r *repeats) slotOf(key []byte, hash uint32) []byte {
 
 // absorbs reports whether a write sets a timer that is known to be there, and so need not be made.
 func (r *repeats) absorbs(w *queuedWrite) bool {
-	if r.slotOf(w.key, w.repeatHash) == nil {
-		return false
-	}
-	r.since.sets++
-	r.since.repeated++
-	return true
+	return w.repeatHash != 0 && !w.deleted && len(w.value) == 0 && r.slotOf(w.key, w.repeatHash) != nil
 }
 
 // add takes note of a set that was not absorbed.

@@ -9,9 +9,9 @@ import (
 func isTimer(key []byte) bool { return isQueue(key) && len(key) > bytekey.HeaderSize }
 
 // writeTimer tries to make a write to a timer at once. Most go to either end of their row, and the ends of so few rows stay
-// in the processor's cache. Any other must queue, as must a likely repeat, and one that would overtake another to the same timer.
+// in the processor's cache. Any other must queue, as must one that has to look at the repeats, or that would overtake another to the same timer.
 func (t *Table) writeTimer(w *queuedWrite) (written bool) {
-	if !w.deleted && len(w.value) == 0 && t.repeats.fits(w.key) {
+	if t.repeats.fits(w.key) {
 		w.repeatHash = hashOf(w.key)
 		prefetch.Bytes(t.repeats.pairOf(w.repeatHash))
 		return false

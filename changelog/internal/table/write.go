@@ -31,7 +31,7 @@ type queuedWrite struct {
 	deleted bool
 	// hash is that of the row, or 0 until it is needed.
 	hash uint32
-	// repeatHash is that of the whole key, if the write may be a repeat, or else 0.
+	// repeatHash is that of the whole key, if the repeats may have it, or else 0.
 	repeatHash uint32
 }
 
@@ -106,7 +106,10 @@ func (t *Table) flushTo(end uint) {
 func (t *Table) write(w *queuedWrite) {
 	if s := t.shardOf(w.key); isPoint(w.key) {
 		t.writePoint(s, w)
-	} else if w.repeatHash == 0 || !t.repeats.absorbs(w) {
+	} else if t.repeats.absorbs(w) {
+		t.repeats.since.sets++
+		t.repeats.since.repeated++
+	} else {
 		t.writeMember(s, w)
 	}
 }
