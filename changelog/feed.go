@@ -86,7 +86,7 @@ func (b *Backend) take(step feedStep) {
 	case err != nil:
 		return
 	case step.batch != nil:
-		err = b.apply(b.ctx, statebackend.Batch{Changes: step.batch.Changes(b.newTurn()), Bytes: step.batch.Bytes, Restoring: step.restoring})
+		err = b.apply(step)
 	default:
 		err = b.survey(step.survey)
 	}
@@ -102,18 +102,17 @@ func (b *Backend) take(step feedStep) {
 	b.progress.Raise()
 }
 
-// apply gives up when ctx ends. After an error the delegate may hold a part of the batch.
-func (b *Backend) apply(ctx context.Context, batch statebackend.Batch) error {
-	const checkEvery = 1 << 12
-	changes, count, turn := batch.Changes, 0, b.newTurn()
-	batch.Changes = func(yield func(statebackend.Change) bool) {
-		changes(func(change statebackend.Change) bool {
-			count++
+// apply gives up when the backend closes. After an error the delegate may hold a part of the batch.
+func (b *Backend) apply(step feedStep) error {
+	turn := b.newTurn()
+	changes := func(yield func(statebackend.Change) bool) {
+		step.batch.Changes(turn)(func(change statebackend.Change) bool {
 			turn.Did(len(change.Key))
-			return (count%checkEvery != 0 || ctx.Err() == nil) && yield(change)
+			return b.ctx.Err() == nil && yield(change)
 		})
 	}
-	return cmp.Or(b.config.Delegate.Apply(batch), context.Cause(ctx))
+	err := b.config.Delegate.Apply(statebackend.Batch{Changes: changes, Bytes: step.batch.Bytes, Restoring: step.restoring})
+	return cmp.Or(err, context.Cause(b.ctx))
 }
 
 func (b *Backend) survey(survey *table.Survey) error {
