@@ -187,12 +187,24 @@ func (t *tables) apply(r record) error {
 	case clearMap:
 		return t.maps.Clear(r.key)
 	case setTimer:
-		return t.timers[r.partition].Set(r.key, r.number)
+		return t.setTimer(r)
 	case deleteTimer:
 		return t.timers[r.partition].Delete(r.key, r.number)
 	default:
 		return errors.Join(t.fire(r.partition, r.number, r.fires), t.clocks.noteWatermarks(), t.broadcast.Put(int64(r.partition), r.value))
 	}
+}
+
+// setTimer sets some timers as often as a busy window would, so that the table begins to absorb repeats.
+func (t *tables) setTimer(r record) (err error) {
+	times := 1
+	if r.number%4 == 0 {
+		times = 1200
+	}
+	for ; times > 0 && err == nil; times-- {
+		err = t.timers[r.partition].Set(r.key, r.number)
+	}
+	return err
 }
 
 // fire advances a partition's timers. Those that fire must be this task's share of want.

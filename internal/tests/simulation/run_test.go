@@ -89,14 +89,20 @@ func (r *run) report(t *testing.T) {
 }
 
 // forEachSeed plays the usual number of seeds, or those that the flags ask for,
-// and stops at the first that fails. Each of the wanted events must happen in some.
+// and stops at the first that fails. Each of the wanted events must happen in some. A seed does
+// not fix the order of goroutines, so if a rare event has not, more seeds follow the usual ones.
 func forEachSeed(t *testing.T, usual int, wanted []string, play func(*run)) {
 	events, workDir, started := map[string]int{}, t.TempDir(), time.Now()
+	missing := func(event string) bool { return events[event] == 0 }
 	more := func(played int) bool {
-		if *seedCount == 0 && *runFor == 0 {
-			return played < usual && (!underRace || played < usual/5)
+		switch {
+		case *seedCount != 0 || *runFor != 0:
+			return (*seedCount == 0 || played < *seedCount) && (*runFor == 0 || time.Since(started) < *runFor)
+		case underRace:
+			return played < usual/5
+		default:
+			return played < usual || played < 6*usual && slices.ContainsFunc(wanted, missing)
 		}
-		return (*seedCount == 0 || played < *seedCount) && (*runFor == 0 || time.Since(started) < *runFor)
 	}
 	var r *run
 	defer func() {
@@ -122,7 +128,7 @@ func forEachSeed(t *testing.T, usual int, wanted []string, play func(*run)) {
 	}
 	t.Logf("%d seeds from %d passed in %s:\n%s", played, *firstSeed, time.Since(started).Round(time.Millisecond), &counts)
 	for _, event := range wanted {
-		if played >= usual && events[event] == 0 {
+		if played >= usual && missing(event) {
 			t.Errorf("this never happened: %s", event)
 		}
 	}
