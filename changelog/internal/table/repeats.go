@@ -11,6 +11,8 @@ const (
 	minRepeatPairs = 16
 	// repeatsShare is the part of the table's limit that repeats may take.
 	repeatsShare = 12
+	// maxRepeats keeps short the write that waits for new slots to be cleared.
+	maxRepeats = 32 << 20
 	// setsPerReview is the fewest sets that say anything about a job.
 	setsPerReview = 1 << 10
 	keySizeSize   = 2
@@ -92,7 +94,7 @@ func (r *repeats) remove(key []byte) {
 
 // reviewRepeats widens or doubles the slots while that would absorb more, and gives them up if they are of little use or past their share.
 func (t *Table) reviewRepeats(limit int) {
-	r, most := &t.repeats, limit/repeatsShare
+	r, most := &t.repeats, min(limit/repeatsShare, maxRepeats)
 	if len(r.slots) > most+most/2 { // the limit moves with the log
 		t.resizeRepeats(0, 0)
 	}
