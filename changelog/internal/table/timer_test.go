@@ -10,24 +10,28 @@ import (
 )
 
 func TestATimerThatIsSetAgainIsLoggedOnceAndCanBeDeleted(t *testing.T) {
-	m := newModel(t, 0, 1<<20)
-	row := statebackend.AppendHeader(nil, groups.Start, queues)
-	key := append(slices.Clip(row), 1)
-	m.resizeRepeats(1, 64)
-	for _, remove := range []func(){
-		func() { m.Write(key, len(row), nil, true) },
-		func() { m.ClearPage(row, key[len(row):]) },
-	} {
-		for range 3 {
-			m.Write(key, len(row), nil, false)
-		}
-		if m.Flush(); m.log.Records() != 1 {
-			t.Fatalf("%d records", m.log.Records())
-		}
-		remove()
-		if _, found, _ := m.Get(key, len(row)); found {
-			t.Fatal("the timer is still there")
-		}
+	for name, pairs := range map[string]int{"found in its row": 0, "absorbed": 1} {
+		t.Run(name, func(t *testing.T) {
+			m := newModel(t, 0, 1<<20)
+			row := statebackend.AppendHeader(nil, groups.Start, queues)
+			key := append(slices.Clip(row), 1)
+			m.resizeRepeats(pairs, 64)
+			for _, remove := range []func(){
+				func() { m.Write(key, len(row), nil, true) },
+				func() { m.ClearPage(row, key[len(row):]) },
+			} {
+				for range 3 {
+					m.Write(key, len(row), nil, false)
+				}
+				if m.Flush(); m.log.Records() != 1 {
+					t.Fatalf("%d records", m.log.Records())
+				}
+				remove()
+				if _, found, _ := m.Get(key, len(row)); found {
+					t.Fatal("the timer is still there")
+				}
+			}
+		})
 	}
 }
 
